@@ -1,0 +1,1 @@
+"""State estimation for distribution feeders."""

@@ -1,0 +1,1 @@
+"""CIIRL: inference that holds across domains."""

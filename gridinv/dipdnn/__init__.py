@@ -1,0 +1,1 @@
+"""DipDNN: an invertible network with an analytic inverse."""

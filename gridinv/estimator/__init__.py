@@ -1,0 +1,1 @@
+"""Training, the model and its file, and the result."""

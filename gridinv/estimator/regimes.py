@@ -1,0 +1,123 @@
+"""Load regimes: Gaussian priors on the loads and sources, from light load to strong solar.
+
+In a regime the continuous inputs are mean + factor @ z, with z standard normal. The figures are
+shares of each load's nominal power, so they suit any grid. They are wide on purpose: the
+readings pick the regime, and a feeder's own history can add sharper ones.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from gridinv.physics.arrays import Reals
+from gridinv.physics.grid import Grid
+
+SOURCE_SPREAD_PU = 0.015
+# A load listed with no power may still draw some: this share of the median load.
+_SMALLEST_LOAD = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Regime:
+    """A prior on the inputs y. It holds every device in its normal position.
+
+    Attributes:
+        mean: (inputs,).
+        factor: (inputs, codes).
+        weight: How often the regime is expected, relative to the others.
+    """
+
+    name: str
+    mean: Reals
+    factor: sparse.csr_array
+    weight: float
+
+    def sample(self, count: int, rng: np.random.Generator) -> Reals:
+        return self.mean + (self.factor @ rng.standard_normal((self.factor.shape[1], count))).T
+
+    @property
+    def spread(self) -> Reals:
+        """The standard deviation of each input."""
+        return np.sqrt(self.factor.power(2).sum(axis=1))
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """Each triple is a mean, the spread that all loads share, and each load's own spread.
+
+    Attributes:
+        level: Demand at its nominal power factor.
+        active: Active power on top of that, from chargers or, if negative, unlisted solar.
+        reactive: Each load's own spread in reactive power.
+    """
+
+    name: str
+    weight: float
+    level: tuple[float, float, float]
+    active: tuple[float, float, float]
+    reactive: float
+
+
+_SHAPES = (
+    _Shape("light load", 0.20, (0.22, 0.15, 0.08), (0, 0.02, 0.02), 0.03),
+    _Shape("medium load", 0.25, (0.50, 0.20, 0.17), (0, 0.04, 0.04), 0.06),
+    _Shape("heavy load", 0.20, (0.95, 0.25, 0.28), (0, 0.06, 0.06), 0.09),
+    _Shape("uneven load", 0.10, (0.55, 0.35, 0.50), (0, 0.15, 0.15), 0.20),
+    _Shape("solar", 0.08, (0.50, 0.30, 0.20), (-0.3, 0.30, 0.55), 0.07),
+    _Shape("strong solar", 0.07, (0.50, 0.30, 0.25), (-0.9, 0.50, 1.30), 0.09),
+    _Shape("charging", 0.08, (0.60, 0.35, 0.25), (0.4, 0.30, 0.85), 0.09),
+    _Shape("unusual load", 0.02, (0.60, 0.60, 1.00), (0, 0.60, 1.80), 0.70),
+)
+_GENERATION = (0.4, 0.4, 0.15)
+
+
+def standard_regimes(grid: Grid) -> tuple[Regime, ...]:
+    """The regimes that every model knows."""
+    return tuple(_regime(grid, shape) for shape in _SHAPES)
+
+
+def broad_regime(grid: Grid) -> Regime:
+    """One regime for every ordinary day: the pseudo-measurements of `--method wls`."""
+    return _regime(grid, _Shape("any load", 1, (0.6, 0.35, 0.3), (0, 0.1, 0.2), 0.12))
+
+
+def load_sizes(grid: Grid) -> Reals:
+    """The apparent power that each load's spread is measured in."""
+    sizes = np.abs([load.power for load in grid.loads])
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
+    return np.where(sizes > 0, sizes, _SMALLEST_LOAD * typical)
+
+
+def _regime(grid: Grid, shape: _Shape) -> Regime:
+    at, size = grid.layout, load_sizes(grid)
+    power = np.array([load.power for load in grid.loads], dtype=complex)
+    roles = np.array([load.role for load in grid.loads], dtype=str)
+    demand, generation, free = (roles == role for role in ("demand", "generation", "free"))
+    unlisted = np.where(demand, np.where(power.real > 0, power.real, size), 0)
+    own_level = demand * shape.level[2] + generation * max(_GENERATION[2], shape.level[2])
+
+    level = demand * shape.level[0] + generation * _GENERATION[0] + free
+    centre = level * power + shape.active[0] * unlisted
+    shared = [
+        shape.level[1] * demand * power,
+        shape.active[1] * unlisted,
+        _GENERATION[1] * generation * power,
+        1j * shape.reactive * size * ~free,
+    ]
+    own = [
+        own_level * power,
+        np.where(free | (power == 0), size, shape.active[2] * unlisted),
+        1j * size * np.where(free, 1, shape.reactive),
+    ]
+    loads = sparse.hstack([sparse.csr_array(np.transpose(shared)), *map(sparse.diags_array, own)])
+    factor = sparse.block_diag(
+        [
+            sparse.vstack([loads.real, loads.imag]),
+            SOURCE_SPREAD_PU * sparse.eye_array(len(grid.sources)),
+            sparse.csr_array((len(grid.devices), 0)),
+        ]
+    )
+    mean = grid.nominal
+    mean[at.p], mean[at.q] = centre.real, centre.imag
+    return Regime(shape.name, mean, sparse.csr_array(factor), shape.weight)

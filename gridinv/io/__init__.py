@@ -1,0 +1,1 @@
+"""Sensor, reading and result files."""

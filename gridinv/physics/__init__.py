@@ -1,0 +1,1 @@
+"""The grid, its sensors, the power flow and weighted least squares."""

@@ -1,0 +1,233 @@
+"""A grid as nodes and the elements between them, with no notion of balanced or unbalanced.
+
+A node is a bus, or one phase of a bus. Power is in MW and Mvar, which is per unit on 1 MVA, and
+a node's voltage is per unit of its own `base_kv`. Elements refer to nodes by their position in
+`Grid.nodes`.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import sqrt
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
+from gridinv.physics.response import VoltageResponse
+
+GROUND = -1
+
+Label = int | str
+Port = tuple[int, int]
+"""Two nodes that an element is connected across. The second may be `GROUND`."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """A point with one voltage.
+
+    Attributes:
+        bus: The user's own label: pandapower's index, or OpenDSS's name.
+        base_kv: Line to line where there is no `phase`, else line to neutral.
+        name: A second label that sensors may use.
+        hidden: The node lies inside an element, behind a switch or a tap changer at `bus`, and
+            appears in no result.
+    """
+
+    bus: Label
+    base_kv: float
+    phase: str = ""
+    name: str = ""
+    hidden: bool = False
+    position: tuple[float, float] | None = None
+    vm_min_pu: float | None = None
+    vm_max_pu: float | None = None
+
+    @property
+    def base_ka(self) -> float:
+        return 1 / (self.base_kv * (1 if self.phase else sqrt(3)))
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """A fixed linear element. The currents into it are `admittance @ v[nodes]`.
+
+    Attributes:
+        kind: The sensors' `element_type`, such as `line`, `trafo` or `trafo3w`.
+        sides: The side of each node: `from` and `to`, or `hv`, `mv` and `lv`. A shunt has one
+            side, and an inner node of the element has the side "".
+        rated_ka: The current at each node that means 100% loading, or 0 if there is none.
+        conductors: The first half of `nodes` is wired one to one to the second half, as in a
+            line. Otherwise any live node makes all the others live, as in a transformer.
+    """
+
+    kind: str
+    index: Label
+    name: str
+    nodes: tuple[int, ...]
+    sides: tuple[str, ...]
+    admittance: Phasors
+    rated_ka: tuple[float, ...] = ()
+    conductors: bool = False
+    length_km: float = 0.0
+
+
+@dataclass(frozen=True)
+class Switch:
+    """Ideal contacts that open and close together. Each pole joins two nodes."""
+
+    name: str
+    poles: tuple[tuple[int, int], ...]
+    closed: bool
+
+
+@dataclass(frozen=True)
+class Tap:
+    """A tap changer: ideal transformers between a bus and the hidden ends of a winding.
+
+    Each pole (outer, inner, common) holds v_outer − v_common = n (v_inner − v_common), with
+    n = ratio + step · (p − position) at position p. `common` is usually `GROUND`.
+    """
+
+    name: str
+    poles: tuple[tuple[int, int, int], ...]
+    ratio: complex
+    step: complex
+    position: int
+    lowest: int
+    highest: int
+
+
+@dataclass(frozen=True)
+class Capacitor:
+    """A switched shunt. Each port draws `position · admittance` times its voltage."""
+
+    name: str
+    ports: tuple[Port, ...]
+    admittance: complex
+    position: int
+    highest: int = 1
+    lowest: int = 0
+
+
+@dataclass(frozen=True)
+class Load:
+    """Anything that draws or feeds an unknown power at one port.
+
+    An element on several phases is several loads with the same `kind` and `index`.
+
+    Attributes:
+        kind: The sensors' `element_type`, such as `load`, `sgen` or `gen`.
+        power: The nominal P + jQ, positive for consumption.
+        sign: 1 if a reading on this element counts consumption as positive, −1 if generation.
+        role: `demand` follows the day's load and `generation` the weather. `free` may take any
+            value of about its size, as storage or a generator that holds a voltage does.
+        response: How the power varies with the voltage. None means that it does not.
+    """
+
+    kind: str
+    index: Label
+    name: str
+    port: Port
+    power: complex
+    sign: int = 1
+    role: Literal["demand", "generation", "free"] = "demand"
+    response: VoltageResponse | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """An ideal source that holds `nodes` at the angles `va_degree` and one common magnitude."""
+
+    kind: str
+    index: Label
+    name: str
+    nodes: tuple[int, ...]
+    va_degree: tuple[float, ...]
+    vm_pu: float
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each part lies in y, the vector of inputs that decides the state.
+
+    y holds the P and the Q of each load, each source's magnitude, and the position of each tap
+    and each capacitor. Taps and capacitors together are the devices.
+    """
+
+    p: slice
+    q: slice
+    sources: slice
+    taps: slice
+    capacitors: slice
+    devices: slice
+    size: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Grid:
+    """A network in its normal state. Make one with `gridinv.load_grid`.
+
+    Attributes:
+        case: The built-in case that this is, or "".
+        notes: What the user should know of how the grid was read.
+    """
+
+    name: str
+    nodes: tuple[Node, ...]
+    branches: tuple[Branch, ...]
+    sources: tuple[Source, ...]
+    loads: tuple[Load, ...]
+    switches: tuple[Switch, ...] = ()
+    taps: tuple[Tap, ...] = ()
+    capacitors: tuple[Capacitor, ...] = ()
+    case: str = ""
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Grid {self.name!r}: {len(self.shown)} nodes, {len(self.loads)} loads>"
+
+    @cached_property
+    def shown(self) -> Indices:
+        """The nodes that results show."""
+        return np.flatnonzero([not node.hidden for node in self.nodes])
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        """The label of each node shown: its bus, or its bus and phase."""
+        nodes = [self.nodes[k] for k in self.shown]
+        if any(node.phase for node in nodes):
+            pairs = [(node.bus, node.phase) for node in nodes]
+            return pd.MultiIndex.from_tuples(pairs, names=["bus", "phase"])
+        return pd.Index([node.bus for node in nodes], name="bus")
+
+    @property
+    def devices(self) -> tuple[Tap | Capacitor, ...]:
+        return (*self.taps, *self.capacitors)
+
+    @cached_property
+    def layout(self) -> Layout:
+        sizes = [len(self.loads)] * 2 + [len(self.sources), len(self.taps), len(self.capacitors)]
+        p, q, sources, taps, size = (int(end) for end in np.cumsum(sizes))
+        return Layout(
+            p=slice(0, p),
+            q=slice(p, q),
+            sources=slice(q, sources),
+            taps=slice(sources, taps),
+            capacitors=slice(taps, size),
+            devices=slice(sources, size),
+            size=size,
+        )
+
+    @property
+    def nominal(self) -> Reals:
+        """The inputs y at nominal load, with every device in its normal position."""
+        power = np.array([load.power for load in self.loads], dtype=complex)
+        rest = [source.vm_pu for source in self.sources] + [d.position for d in self.devices]
+        return np.concatenate([power.real, power.imag, rest])
+
+    @property
+    def closed(self) -> Flags:
+        """The normal switching state."""
+        return np.array([switch.closed for switch in self.switches], dtype=bool)

@@ -1,0 +1,97 @@
+"""The measurement function h(x, y): what a set of sensors would read without noise."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from gridinv.physics.arrays import Indices, Phasors, Reals
+from gridinv.physics.network import Network
+from gridinv.physics.sensors import Linear, Locator, Sensor
+from gridinv.physics.sparse import stack
+
+# Below this size a phasor has no direction, and its magnitude and angle no derivative.
+_VANISHING = 1e-9
+
+
+class Meters:
+    """Sensors bound to a network. With the phasors u = `phasor` @ x,
+
+        h[magnitudes] = |u[magnitude_of]|
+        h[angles] = the angle of u[angle_of], in degrees, within 180° of `centre`
+        h += Re(power @ (u[voltage_of] · conj(u[current_of]))) + direct @ y
+
+    Attributes:
+        std_dev: The noise of each sensor.
+        nodes: The node where each sensor sits.
+    """
+
+    def __init__(self, network: Network, sensors: Sequence[Sensor]) -> None:
+        grid = network.grid
+        views = Locator(grid).views(sensors)
+        self.network, self.sensors = network, tuple(sensors)
+        self.std_dev = np.array([sensor.std_dev for sensor in sensors], dtype=float)
+        self.nodes = np.array([view.node for view in views], dtype=int)
+        kinds = np.array([sensor.measurement_type for sensor in sensors], dtype=str)
+        self.magnitudes = np.flatnonzero(np.isin(kinds, ["v", "i"]))
+        self.angles = np.flatnonzero(kinds == "va")
+
+        phasors: dict[Linear, int] = {}
+
+        def number(wanted: list[Linear]) -> Indices:
+            return np.array([phasors.setdefault(row, len(phasors)) for row in wanted], dtype=int)
+
+        terms = {term: None for view in views for term in view.terms}
+        self.magnitude_of = number([views[k].phasor for k in self.magnitudes])
+        self.angle_of = number([views[k].phasor for k in self.angles])
+        self.voltage_of = number([voltage for voltage, _ in terms])
+        self.current_of = number([current for _, current in terms])
+        self.phasor = stack(list(phasors), network.variables.size)
+
+        place = {term: k for k, term in enumerate(terms)}
+        power, direct = [], []
+        for kind, view in zip(kinds, views, strict=True):
+            part, first = (-1j, grid.layout.q.start) if kind == "q" else (1, 0)
+            power.append([(place[term], part) for term in view.terms])
+            direct.append([(first + k, sign * network.served[k]) for k, sign in view.loads])
+        self.power = stack(power, len(terms))
+        self.direct = stack(direct, grid.layout.size).real
+        self.centre = np.angle((self.phasor @ network.no_load)[self.angle_of], deg=True)
+
+    def __len__(self) -> int:
+        return len(self.sensors)
+
+    def read(self, x: Phasors, y: Reals) -> Reals:
+        """h for snapshots, a row each."""
+        u = (self.phasor @ x.T).T
+        terms = u[..., self.voltage_of] * np.conj(u[..., self.current_of])
+        h = ((self.power @ terms.T).real + self.direct @ y.T).T
+        h[..., self.magnitudes] = np.abs(u[..., self.magnitude_of])
+        h[..., self.angles] = np.angle(u[..., self.angle_of], deg=True)
+        return self.unwrap(h)
+
+    def unwrap(self, readings: Reals) -> Reals:
+        """The readings with each angle within 180° of `centre`, so that −150° equals 210°."""
+        if len(self.angles):
+            readings = readings.copy()
+            turned = (readings[..., self.angles] - self.centre + 180) % 360 - 180
+            readings[..., self.angles] = self.centre + turned
+        return readings
+
+    def tangent(self, x: Phasors) -> sparse.csr_array:
+        """The complex matrix T with dh = Re(T @ dx) + direct @ dy, at one state."""
+        u = self.phasor @ x
+        size = np.abs(u)
+        turn = np.where(size > _VANISHING, np.conj(u), 0) / np.maximum(size, _VANISHING)
+        per_degree = -1j * np.degrees(1) * turn / np.maximum(size, _VANISHING)
+        rows = np.concatenate([self.magnitudes, self.angles])
+        columns = np.concatenate([self.magnitude_of, self.angle_of])
+        slopes = np.concatenate([turn[self.magnitude_of], per_degree[self.angle_of]])
+        polar = sparse.csr_array((slopes, (rows, columns)), shape=(len(self), len(u)))
+        by_voltage = self.power @ sparse.diags_array(np.conj(u[self.current_of]))
+        by_current = self.power.conj() @ sparse.diags_array(np.conj(u[self.voltage_of]))
+        return sparse.csr_array(
+            polar @ self.phasor
+            + by_voltage @ self.phasor[self.voltage_of]
+            + by_current @ self.phasor[self.current_of]
+        )

@@ -1,0 +1,83 @@
+"""A batched power flow: the fixed point of x = matrix⁻¹ feed · drives(probe x, y)."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridinv.physics.arrays import Flags, Phasors, Reals
+from gridinv.physics.network import Network
+from gridinv.physics.response import VoltageResponse
+
+TOLERANCE_PU = 1e-10
+# Convergence is linear, and slows only next to voltage collapse.
+_MOST_STEPS = 100
+# Snapshots are solved in blocks of about this many values, which fit the cache.
+_BLOCK_VALUES = 2**16
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Solved snapshots, a row each.
+
+    Attributes:
+        x: The state of `Network`, which starts with the node voltages. NaN if not `solved`.
+        y: The inputs, with the power that each load in fact drew.
+    """
+
+    x: Phasors
+    y: Reals
+    solved: Flags
+
+
+def power_flow(
+    network: Network, y: Reals, *, drawn: bool = False, tolerance: float = TOLERANCE_PU
+) -> Flow:
+    """Solve a batch of snapshots on one factorisation.
+
+    Args:
+        y: The inputs, (snapshots, inputs).
+        drawn: y gives the power in fact drawn, so that voltage responses do not apply.
+    """
+    responses: dict[VoltageResponse, list[int]] = defaultdict(list)
+    for k, load in enumerate(network.grid.loads):
+        if load.response is not None and not drawn:
+            responses[load.response].append(k)
+    size = network.variables.size
+    flow = Flow(np.empty((len(y), size), complex), np.array(y, float), np.empty(len(y), bool))
+    step = max(_BLOCK_VALUES // size, 8)
+    for start in range(0, len(y), step):
+        rows = slice(start, start + step)
+        with np.errstate(all="ignore"):  # a snapshot past voltage collapse diverges
+            flow.x[rows], flow.solved[rows] = _iterate(network, flow.y[rows], responses, tolerance)
+    flow.x[~flow.solved] = np.nan
+    return flow
+
+
+def _iterate(
+    network: Network, y: Reals, responses: dict[VoltageResponse, list[int]], tolerance: float
+) -> tuple[Phasors, Flags]:
+    """Solve one block, and leave the power drawn in y."""
+    at = network.grid.layout
+    rated = y[:, at.p] + 1j * y[:, at.q]
+    x = np.tile(network.no_load, (len(y), 1))
+    probes = network.probes(x)
+    solved = np.zeros(len(y), dtype=bool)
+    active = np.arange(len(y))
+    for _ in range(_MOST_STEPS):
+        for response, loads in responses.items():
+            cells = np.ix_(active, np.array(loads))
+            power = response.drawn(rated[cells], np.abs(probes[:, loads]))
+            y[:, at.p][cells] = power.real
+            y[:, at.q][cells] = power.imag
+        x[active] = state = network.respond(network.drives(probes, y[active]))
+        before, probes = probes, network.probes(state)
+        change = np.abs(probes - before).max(axis=1, initial=0)
+        solved[active] = change <= tolerance
+        going = change > tolerance
+        active, probes = active[going], probes[going]
+        if not len(active):
+            break
+    y[:, at.p] *= network.served
+    y[:, at.q] *= network.served
+    return x, solved

@@ -1,0 +1,264 @@
+"""Sensors, and what each of them sees of a grid's state."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import cached_property
+from math import sqrt
+
+import numpy as np
+
+from gridinv.errors import SensorError, listing
+from gridinv.physics.grid import GROUND, Branch, Grid, Label, Load, Source
+from gridinv.physics.network import Network, Variables
+from gridinv.physics.sparse import across
+
+QUANTITIES = ("v", "va", "p", "q", "i")
+
+Linear = tuple[tuple[int, complex], ...]
+"""A phasor as a linear function of the state x."""
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """One meter, in pandapower's terms, units and signs.
+
+    Attributes:
+        element: The element's index or name.
+        side: For a branch: `from`, `to`, `hv`, `mv`, `lv`, or the bus on that side.
+        phase: One phase; two for line to line; or "" for the total of all.
+        std_dev: In pandapower's unit, whatever `unit` is.
+        unit, scale: The unit that the user's files give this reading in, and the factor that
+            turns it into pandapower's.
+    """
+
+    name: str
+    measurement_type: str
+    element_type: str
+    element: Label
+    std_dev: float
+    side: Label = ""
+    phase: str = ""
+    unit: str = ""
+    scale: float = 1.0
+
+
+@dataclass
+class View:
+    """What a sensor sees.
+
+    Attributes:
+        node: A node where it sits.
+        phasor: For `v`, `va` and `i`: the phasor whose magnitude or angle it reads.
+        terms: For `p` and `q`: pairs (v, i) whose v · conj(i) add up to the power,
+        loads: together with these (load, sign), whose power is an input.
+    """
+
+    node: int
+    phasor: Linear = ()
+    terms: list[tuple[Linear, Linear]] = field(default_factory=list)
+    loads: list[tuple[int, int]] = field(default_factory=list)
+
+
+class Locator:
+    """Finds where sensors sit in a grid."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.grid, self._at = grid, Variables(grid)
+        self._by_index: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._by_name: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._elements: tuple[Branch | Load | Source, ...] = (
+            *grid.loads,
+            *grid.sources,
+            *grid.branches,
+        )
+        entries = [("bus", grid.nodes[k].bus, grid.nodes[k].name, int(k)) for k in grid.shown]
+        entries += [(e.kind, e.index, e.name, k) for k, e in enumerate(self._elements)]
+        for kind, index, name, k in entries:
+            self._by_index[kind, _key(index)].append(k)
+            self._by_name[kind, _key(name)].add(_key(index))
+        self._loads_at: dict[int, list[int]] = defaultdict(list)
+        for k, load in enumerate(grid.loads):
+            for node in load.port:
+                self._loads_at[node].append(k)
+        self._source_current = {
+            node: current
+            for source, currents in zip(grid.sources, self._at.sources, strict=True)
+            for node, current in zip(source.nodes, currents, strict=True)
+        }
+        self._behind_tap = {
+            inner: (outer, current)
+            for tap, currents in zip(grid.taps, self._at.taps, strict=True)
+            for (outer, inner, _), current in zip(tap.poles, currents, strict=True)
+        }
+
+    def views(self, sensors: Sequence[Sensor]) -> list[View]:
+        """The view of each sensor. Raises one error for all that do not fit the grid."""
+        views, problems = [], []
+        for sensor in sensors:
+            try:
+                views.append(self.view(sensor))
+            except SensorError as error:
+                problems.append(f"Sensor {sensor.name!r}: {error}")
+        if problems:
+            raise SensorError(*problems)
+        return views
+
+    def view(self, sensor: Sensor) -> View:
+        """The view of one sensor. An error says what is wrong, but not with which sensor."""
+        if sensor.measurement_type not in QUANTITIES:
+            raise SensorError(
+                f"measurement_type {sensor.measurement_type!r} is unknown. "
+                f"Use one of {listing(QUANTITIES)}."
+            )
+        found = self._find(sensor.element_type, sensor.element)
+        element = None if sensor.element_type == "bus" else self._elements[found[0]]
+        if element is None:
+            return self._at_bus(sensor, found)
+        if isinstance(element, Load):
+            return self._at_loads(sensor, found)
+        if isinstance(element, Source):
+            currents = {node: [(self._source_current[node], 1 + 0j)] for node in element.nodes}
+            return self._at_terminals(sensor, currents)
+        return self._at_terminals(sensor, self.terminals(element, self._side(element, sensor)))
+
+    def terminals(self, branch: Branch, side: str) -> dict[int, list[tuple[int, complex]]]:
+        """The current into one side of a branch, by node, taken outside any tap changer."""
+        currents: dict[int, list[tuple[int, complex]]] = {}
+        for node, its_side, row in zip(branch.nodes, branch.sides, branch.admittance, strict=True):
+            if its_side != side:
+                continue
+            if node in self._behind_tap:
+                outer, current = self._behind_tap[node]
+                currents[outer] = [(current, -1)]
+            else:
+                currents.setdefault(node, []).extend(zip(branch.nodes, row.tolist(), strict=True))
+        return currents
+
+    def _find(self, kind: str, element: Label) -> list[int]:
+        key = _key(element)
+        if (kind, key) in self._by_index:
+            return self._by_index[kind, key]
+        indices = sorted(self._by_name.get((kind, key), ())) if key else []
+        if len(indices) == 1:
+            return self._by_index[kind, indices[0]]
+        if indices:
+            raise SensorError(
+                f"{len(indices)} elements of type {kind} are named {element!r} "
+                f"({listing(indices)}). Give the index."
+            )
+        known = [label for k, label in (*self._by_index, *self._by_name) if k == kind and label]
+        if not known:
+            kinds = sorted({k for k, _ in self._by_index})
+            raise SensorError(
+                f"the grid has no element of type {kind!r} in service, so none is {element!r}. "
+                f"Its types are {listing(kinds, most=20)}."
+            )
+        near = get_close_matches(key, known, n=1)
+        raise SensorError(
+            f"{kind} {element!r} is not in grid {self.grid.name!r}, or is out of service. "
+            + (f"Did you mean {near[0]!r}?" if near else "Give its index or its name.")
+        )
+
+    def _side(self, branch: Branch, sensor: Sensor) -> str:
+        buses = {
+            side: self.grid.nodes[node]
+            for node, side in zip(branch.nodes, branch.sides, strict=True)
+            if side
+        }
+        key = _key(sensor.side)
+        if key in buses or (not key and len(buses) == 1):
+            return key or next(iter(buses))
+        for side, node in buses.items():
+            if key == _key(node.bus):
+                return side
+        choices = listing(f"{side} (bus {node.bus})" for side, node in buses.items())
+        raise SensorError(
+            f"side {sensor.side!r} is not a side of {branch.kind} {sensor.element!r}. "
+            f"Use one of {choices}."
+        )
+
+    def _phases(self, sensor: Sensor, nodes: list[int]) -> list[int]:
+        """The nodes among `nodes` that the sensor's phase picks."""
+        by_phase = {self.grid.nodes[node].phase: node for node in nodes}
+        total = sensor.measurement_type in ("p", "q")
+        if not sensor.phase and (total or len(nodes) == 1):
+            return nodes
+        where = f"{sensor.element_type} {sensor.element!r}"
+        if "" in by_phase:
+            raise SensorError(f"{where} has no phases, as the grid is balanced. Leave phase empty.")
+        wanted = [sensor.phase] if sensor.phase in by_phase else list(sensor.phase)
+        most = len(nodes) if total else 1 if sensor.measurement_type == "i" else 2
+        if not 0 < len(set(wanted)) == len(wanted) <= most or not set(wanted) <= set(by_phase):
+            raise SensorError(
+                f"phase {sensor.phase!r} does not suit a reading of {sensor.measurement_type} "
+                f"at {where}. Its phases are {listing(by_phase)}."
+            )
+        return [by_phase[phase] for phase in wanted]
+
+    def _at_terminals(self, sensor: Sensor, currents: dict[int, list[tuple[int, complex]]]) -> View:
+        nodes = self._phases(sensor, list(currents))
+        if sensor.measurement_type in ("p", "q"):
+            terms: list[tuple[Linear, Linear]] = [
+                (((node, 1),), tuple(currents[node])) for node in nodes if currents[node]
+            ]
+            return View(nodes[0], terms=terms)
+        if sensor.measurement_type == "i":
+            base = self.grid.nodes[nodes[0]].base_ka
+            return View(nodes[0], tuple((k, base * weight) for k, weight in currents[nodes[0]]))
+        if len(nodes) == 1:
+            return View(nodes[0], ((nodes[0], 1),))
+        return View(nodes[0], tuple(across((nodes[0], nodes[1]), 1 / self.span(*nodes))))
+
+    def span(self, first: int, second: int) -> float:
+        """The nominal line-to-line voltage over `base_kv`: 2 across a centre tap, else √3."""
+        opposed = abs(np.angle(self._no_load[first] * np.conj(self._no_load[second]), deg=True))
+        return 2.0 if opposed > 150 else sqrt(3)
+
+    @cached_property
+    def _no_load(self) -> np.ndarray:
+        return Network(self.grid).no_load
+
+    def _at_bus(self, sensor: Sensor, nodes: list[int]) -> View:
+        """A bus reading counts loads and sources, positive for consumption, and no shunts."""
+        loads = [(k, 1) for k in sorted({k for node in nodes for k in self._loads_at[node]})]
+        fed: dict[int, list[tuple[int, complex]]] = {
+            node: [(self._source_current[node], -1)] if node in self._source_current else []
+            for node in nodes
+        }
+        return self._with_loads(sensor, fed, loads)
+
+    def _at_loads(self, sensor: Sensor, loads: list[int]) -> View:
+        ends = [node for k in loads for node in self.grid.loads[k].port if node != GROUND]
+        if len(loads) == 1 and not sensor.phase and len(ends) == 2:  # a line-to-line load
+            pair = "".join(self.grid.nodes[node].phase for node in ends)
+            phase = {"v": pair, "va": pair, "i": pair[0]}.get(sensor.measurement_type, "")
+            sensor = Sensor(**{**vars(sensor), "phase": phase})
+        signed = [(k, self.grid.loads[k].sign) for k in loads]
+        return self._with_loads(sensor, {node: [] for node in ends}, signed)
+
+    def _with_loads(
+        self,
+        sensor: Sensor,
+        currents: dict[int, list[tuple[int, complex]]],
+        loads: list[tuple[int, int]],
+    ) -> View:
+        """Add loads to the currents at some nodes; or directly, if their whole power is read."""
+        read = {GROUND, *self._phases(sensor, list(currents))}
+        whole = []
+        for k, sign in loads:
+            port = self.grid.loads[k].port
+            if sensor.measurement_type in ("p", "q") and read.issuperset(port):
+                whole.append((k, sign))
+                continue
+            for node, weight in across(port, sign):
+                if node in currents:
+                    currents[node].append((self._at.loads[k], weight))
+        view = self._at_terminals(sensor, currents)
+        view.loads = whole
+        return view
+
+
+def _key(label: Label) -> str:
+    return str(label).strip().casefold()

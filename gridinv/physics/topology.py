@@ -1,0 +1,43 @@
+"""Which nodes are joined to which."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from gridinv.physics.arrays import Flags, Indices
+from gridinv.physics.grid import Grid
+
+
+def fixed_edges(grid: Grid) -> Iterator[tuple[int, int]]:
+    """The pairs of nodes that are joined whatever the switches do."""
+    for branch in grid.branches:
+        nodes, half = branch.nodes, len(branch.nodes) // 2
+        if branch.conductors:
+            yield from zip(nodes[:half], nodes[half:], strict=True)
+        else:
+            yield from ((nodes[0], node) for node in nodes[1:])
+    for tap in grid.taps:
+        yield from ((outer, inner) for outer, inner, _ in tap.poles)
+
+
+def islands(grid: Grid, closed: Flags) -> Indices:
+    """A number for each node that is the same for nodes that are joined."""
+    poles = [pole for k in np.flatnonzero(closed) for pole in grid.switches[k].poles]
+    edges = np.array([*fixed_edges(grid), *poles], dtype=int).reshape(-1, 2)
+    graph = sparse.coo_array((np.ones(len(edges)), edges.T), shape=(len(grid.nodes),) * 2)
+    return connected_components(graph, directed=False)[1]
+
+
+def live_nodes(grid: Grid, closed: Flags) -> Flags:
+    """Whether each node is joined to a source."""
+    island = islands(grid, closed)
+    return np.isin(island, island[[node for source in grid.sources for node in source.nodes]])
+
+
+def state_name(grid: Grid, closed: Flags) -> str:
+    """A switching state as an engineer would say it, such as `151-300 closed, 60-160 open`."""
+    moves = [f"{grid.switches[k].name} closed" for k in np.flatnonzero(closed & ~grid.closed)]
+    moves += [f"{grid.switches[k].name} open" for k in np.flatnonzero(~closed & grid.closed)]
+    return ", ".join(moves) or "normal"

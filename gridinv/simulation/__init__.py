@@ -1,0 +1,1 @@
+"""Simulated loads, and the changes that nobody reports."""
