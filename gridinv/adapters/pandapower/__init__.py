@@ -1,0 +1,1 @@
+"""pandapower networks as grids, and pandapower as the judge of what is true."""
