@@ -1,0 +1,5 @@
+"""Feeders from OpenDSS scripts. OpenDSS itself is imported only when a script is run."""
+
+from gridinv.adapters.opendss.reader import read_grid
+
+__all__ = ["read_grid"]

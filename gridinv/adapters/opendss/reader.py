@@ -1,0 +1,323 @@
+"""Turn an OpenDSS circuit into a Grid."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from gridinv.adapters.opendss import levels, loads
+from gridinv.adapters.opendss.circuit import LOADS, SERIES, Circuit, Element, Point, open_circuit
+from gridinv.errors import GridError, listing
+from gridinv.physics.arrays import Phasors
+from gridinv.physics.grid import GROUND, Branch, Capacitor, Grid, Load, Node, Source, Switch, Tap
+from gridinv.physics.network import Network
+from gridinv.physics.powerflow import power_flow
+
+# OpenDSS's units of length, in its own order: none, mi, kft, km, m, ft, in, cm, mm.
+_KILOMETRES = (0.0, 1.609344, 0.3048, 1.0, 1e-3, 0.3048e-3, 0.0254e-3, 1e-5, 1e-6)
+_LOAD_KINDS: dict[str, tuple[str, int, Literal["demand", "generation", "free"]]] = {
+    "load": ("load", 1, "demand"),
+    "pvsystem": ("sgen", -1, "generation"),
+    "generator": ("gen", -1, "free"),
+    "storage": ("storage", 1, "free"),
+}
+# Our power flow is checked against OpenDSS's. Past the first gap the user is told; past the
+# second, which a voltage sensor would see, the model is refused.
+_NOTED_PU, _REFUSED_PU = 1e-4, 2e-3
+
+
+def read_grid(path: str | Path, *, name: str | None = None) -> Grid:
+    """Run an OpenDSS script, and return its circuit in the state that its controls settle on.
+
+    Args:
+        name: The grid's name. By default, the circuit's.
+    """
+    with open_circuit(path) as circuit:
+        grid = Reader(circuit).grid
+    return replace(grid, name=name) if name else grid
+
+
+@dataclass(frozen=True)
+class Winding:
+    """A regulated winding, with its ratio in the normal position and the size of a step."""
+
+    transformer: Element
+    number: int
+    ratio: float
+    step: float
+
+
+class Reader:
+    """Builds `grid`, and remembers which part of the circuit each part of it stands for.
+
+    Attributes:
+        at: The node at each point of the circuit.
+        sides: For each element that is a branch, its kind and the side of each conductor.
+        draws, feeds, windings: One for each load, each source and each tap.
+        contacts: For each switch, its element and the conductors that it opens.
+        banks: For each capacitor, its element and the steps that it stands for.
+    """
+
+    def __init__(self, circuit: Circuit) -> None:
+        self.circuit = circuit
+        self.bases = levels.voltage_bases(circuit)
+        levels.tie_floating_parts(circuit, self.bases)
+        if not circuit.solve():
+            raise GridError(
+                f"{circuit.path}: OpenDSS finds no solution at the rated load. "
+                "Make the model converge in OpenDSS first."
+            )
+        self._solved = dict(zip(circuit.points(), circuit.kilovolts().tolist(), strict=True))
+        self._nodes: list[Node] = []
+        self._branches: list[Branch] = []
+        self._switches: list[Switch] = []
+        self._taps: list[Tap] = []
+        self._problems: list[str] = []
+        self.at: dict[Point, int] = {}
+        self.sides: dict[Element, tuple[str, list[str]]] = {}
+        self.draws: list[loads.Draw] = []
+        self.windings: list[Winding] = []
+        self.contacts: list[tuple[Element, list[int]]] = []
+        self.banks: list[tuple[Element, list[int]]] = []
+        self.feeds = self._of("vsource")
+        self.grid = self._checked(self._build())
+
+    def _of(self, *kinds: str) -> list[Element]:
+        return [element for element in self.circuit.elements if element.kind in kinds]
+
+    def _build(self) -> Grid:
+        circuit = self.circuit
+        self._add_nodes()
+        self._wired = {point for e in self._of("vsource", *SERIES) for point in e.points}
+        self._operated = {circuit.text(n, "switchedobj") for n in circuit.names(("swtcontrol",))}
+        self._regulated = {
+            (circuit.text(name, "transformer"), int(circuit.number(name, "tapwinding")))
+            for name in circuit.names(("regcontrol",))
+        }
+        sources = [self._source(element) for element in self.feeds]
+        for element in self._of(*SERIES):
+            self._add_branch(element)
+        capacitors = [bank for element in self._of("capacitor") for bank in self._banks(element)]
+        drawn = [load for e in self._of(*LOADS) if not e.opened for load in self._loads(e)]
+        if not sources:
+            self._problems.append("the circuit has no source. Enable its Vsource.")
+        if self._problems:
+            raise GridError(*(f"{circuit.path}: {p}" for p in dict.fromkeys(self._problems)))
+        return Grid(
+            name=circuit.script.element(f"circuit.{circuit.dss.Circuit.Name()}"),
+            nodes=tuple(self._nodes),
+            branches=tuple(self._branches),
+            sources=tuple(sources),
+            loads=tuple(drawn),
+            switches=tuple(self._switches),
+            taps=tuple(self._taps),
+            capacitors=tuple(capacitors),
+            notes=tuple(circuit.notes),
+        )
+
+    def _add_nodes(self) -> None:
+        dss = self.circuit.dss
+        for k, bus in enumerate(dss.Circuit.AllBusNames()):
+            dss.Circuit.SetActiveBusi(k)
+            position = (dss.Bus.X(), dss.Bus.Y()) if dss.Bus.Coorddefined() else None
+            self.at[bus, 0] = GROUND
+            for number in sorted(dss.Bus.Nodes()):
+                phase = levels.PHASES.get(number, "n" if number == 4 else f"n{number}")
+                label, hidden = self.circuit.script.bus(bus), number not in levels.PHASES
+                self.at[bus, number] = len(self._nodes)
+                self._nodes.append(Node(label, self.bases[bus], phase, "", hidden, position))
+
+    def _behind(self, node: int) -> int:
+        """A new hidden node at the same bus and phase."""
+        self._nodes.append(replace(self._nodes[node], hidden=True))
+        return len(self._nodes) - 1
+
+    def _per_unit(self, siemens: Phasors, nodes: list[int]) -> Phasors:
+        kv = np.array([self._nodes[node].base_kv for node in nodes])
+        return siemens * np.outer(kv, kv)
+
+    def _source(self, element: Element) -> Source:
+        circuit, count = self.circuit, element.phases
+        outer = [self.at[point] for point in element.points[:count]]
+        if GROUND in outer or any(n for _, n in element.points[count:]) or element.opened:
+            self._problems.append(
+                f"{element} must lie between its phases and ground. Close it, and remove Bus2."
+            )
+        inner = [self._behind(node) for node in outer]
+        nodes, sides = inner + outer, ("from",) * count + ("to",) * count
+        admittance = self._per_unit(element.siemens, nodes)
+        label = element.label
+        self._branches.append(
+            Branch("source_impedance", label, label, tuple(nodes), sides, admittance, (), True)
+        )
+        turn = {"n": 360, "z": 0}.get(circuit.text(element, "sequence")[0], -360) / count
+        angles = tuple(circuit.number(element, "angle") + turn * k for k in range(count))
+        kv = circuit.number(element, "pu") * levels.source_kv(circuit, element)
+        vm_pu = kv / self.bases[element.buses[0]]
+        return Source("ext_grid", label, label, tuple(inner), angles, vm_pu)
+
+    def _add_branch(self, element: Element) -> None:
+        nodes = [self.at[point] for point in element.points]
+        self._add_switch(element, nodes)
+        if element.kind == "transformer":
+            self._add_taps(element, nodes)
+            kind, sides, amperes = self._transformer(element)
+        else:
+            in_series = len(set(element.buses)) > 1
+            kind = element.kind if in_series or element.kind == "line" else "shunt"
+            sides = ["from", "to" if in_series else "from"][: len(element.buses)]
+            amperes = [self.circuit.number(element, "normamps") * in_series] * len(sides)
+        self.sides[element] = kind, [side for side in sides for _ in range(element.width)]
+        kept = [k for k, node in enumerate(nodes) if node != GROUND]
+        ends = [nodes[k] for k in kept]
+        first = [k for k in kept if k < element.width]
+        paired = kept == first + [k + element.width for k in first]
+        self._branches.append(
+            Branch(
+                kind,
+                element.label,
+                element.label,
+                tuple(ends),
+                tuple(sides[k // element.width] for k in kept),
+                self._per_unit(element.siemens[kept][:, kept], ends),
+                rated_ka=tuple(amperes[k // element.width] / 1e3 for k in kept),
+                conductors=paired and element.kind != "transformer",
+                length_km=self._length(element),
+            )
+        )
+
+    def _length(self, element: Element) -> float:
+        if element.kind != "line":
+            return 0.0
+        lines = self.circuit.dss.Lines
+        lines.Name(element.name)
+        return lines.Length() * _KILOMETRES[lines.Units()]
+
+    def _transformer(self, element: Element) -> tuple[str, list[str], list[float]]:
+        """Its kind, and each winding's side and rated amperes. A centre tap is on one side."""
+        buses = sorted(dict.fromkeys(element.buses), key=lambda bus: -self.bases[bus])
+        names = ["hv", "lv"] if len(buses) < 3 else ["hv", "mv", *["lv"] * (len(buses) - 2)]
+        sides = [names[buses.index(bus)] for bus in element.buses]
+        kva, kv = (np.array(self.circuit.array(element, n), float) for n in ("kvas", "kvs"))
+        amperes = kva / kv / (1 if element.phases == 1 else element.phases / np.sqrt(3))
+        amperes /= [sides.count(side) for side in sides]
+        return "trafo" if len(buses) < 3 else "trafo3w", sides, amperes.tolist()
+
+    def _add_switch(self, element: Element, nodes: list[int]) -> None:
+        """Put contacts in front of the conductors that can open, and move `nodes` behind them."""
+        operated = f"{element.kind}.{element.name}" in self._operated
+        if element.kind == "line" and not operated:
+            operated = self.circuit.text(element, "switch") == "yes"
+        conductors = element.opened or list(range(element.phases if operated else 0))
+        poles = []
+        for k in (k for k in conductors if nodes[k] != GROUND):
+            poles.append((nodes[k], self._behind(nodes[k])))
+            nodes[k] = poles[-1][1]
+        if poles:
+            self._switches.append(Switch(element.label, tuple(poles), not element.opened))
+            self.contacts.append((element, conductors))
+
+    def _add_taps(self, element: Element, nodes: list[int]) -> None:
+        """Put a tap changer in front of each regulated winding, and move `nodes` behind it.
+
+        The admittance is that at the normal tap, so the changer's own ratio is 1 there. A winding
+        between lines sees only their difference, so both of its ends are scaled from ground.
+        """
+        numbers = sorted(number for name, number in self._regulated if name == element.name)
+        for number in numbers:
+            self.circuit.edit(element, f"wdg={number}")
+            ratio, low, high, count = (
+                self.circuit.number(element, n) for n in ("tap", "mintap", "maxtap", "numtaps")
+            )
+            if count < 1 or high <= low:
+                continue
+            terminal, poles = element.terminals[number - 1], []
+            neutral = element.points[terminal[-1]][1] not in levels.PHASES
+            common = nodes[terminal[-1]] if neutral else GROUND
+            for k in (k for k in terminal if nodes[k] not in (GROUND, common)):
+                poles.append((nodes[k], self._behind(nodes[k]), common))
+                nodes[k] = poles[-1][1]
+            step, reach = (high - low) / count, int(count) // 2
+            position = round((ratio - (high + low) / 2) / step)
+            name = element.label + (f".{number}" if len(numbers) > 1 else "")
+            limits = min(-reach, position), max(reach, position)
+            self._taps.append(Tap(name, tuple(poles), 1.0, step / ratio, position, *limits))
+            self.windings.append(Winding(element, number, ratio, step))
+
+    def _banks(self, element: Element) -> list[Capacitor]:
+        """A switched bank, or one for each step if they differ. Any other shape is a branch."""
+        ports, admittance = self._bank_ports(element)
+        if not ports:
+            if not any(element.steps):
+                return []
+            self._add_branch(element)
+            return []
+        sizes = np.array(self.circuit.array(element, "cuf"), dtype=float)
+        steps = list(range(len(sizes)))
+        groups = [steps] if np.allclose(sizes, sizes[0]) else [[k] for k in steps]
+        self.banks += [(element, group) for group in groups]
+        return [
+            Capacitor(
+                element.label + (f".{group[0] + 1}" if len(groups) > 1 else ""),
+                tuple((self.at[a], self.at[b]) for a, b in ports),
+                complex(admittance * sizes[group[0]] / sizes.sum()),
+                position=0 if element.opened else sum(element.steps[k] for k in group),
+                highest=len(group),
+            )
+            for group in groups
+        ]
+
+    def _bank_ports(self, element: Element) -> tuple[list[tuple[Point, Point]], complex]:
+        """The ports of a shunt bank and the admittance of each, in pu with all steps in."""
+        count, points = element.phases, element.points
+        pu = element.siemens * self.bases[element.buses[0]] ** 2
+        if len(element.terminals) == 1:
+            return loads.ports(element, delta=True), -pu[0, 1]
+        coupled = not np.allclose(pu[0, 1:count], 0, atol=abs(pu[0, 0]) * 1e-6)
+        if coupled or len(set(element.buses)) > 1:
+            return [], 0j
+        star = points[count]
+        if count == 3 and set(points[count:]) == {star} and star[1] and star not in self._wired:
+            return loads.ports(element, delta=True), pu[0, 0] / 3  # a floating star is a delta
+        return list(zip(points[:count], points[count:], strict=True)), pu[0, 0]
+
+    def _loads(self, element: Element) -> list[Load]:
+        draws = loads.draws(self.circuit, element, self.bases[element.buses[0]], self._solved)
+        self.draws += draws
+        for ends in (draw.port for draw in draws):
+            loose = [number for bus, number in ends if number and (bus, number) not in self._wired]
+            if len(loose) == 1 and ends[1][1]:
+                self._problems.append(
+                    f"{element} is connected to node {loose[0]} of its bus, which no line or "
+                    "transformer reaches. Correct its Bus1, or ground its neutral with node 0."
+                )
+        kind, sign, role = _LOAD_KINDS[element.kind]
+        label = element.label
+        ports = [(self.at[draw.port[0]], self.at[draw.port[1]]) for draw in draws]
+        return [
+            Load(kind, label, label, port, draw.power, sign, role, draw.response)
+            for port, draw in zip(ports, draws, strict=True)
+        ]
+
+    def _checked(self, grid: Grid) -> Grid:
+        """Make sure that the grid behaves as the circuit does."""
+        network = Network(grid)
+        ours = power_flow(network, grid.nominal[None]).x[0]
+        gaps: dict[str, float] = {}
+        for (bus, number), kv in self._solved.items():
+            if network.live[node := self.at[bus, number]]:
+                gap = np.nan_to_num(abs(ours[node] - kv / self.bases[bus]), nan=np.inf)
+                gaps[bus] = max(gaps.get(bus, 0), gap)
+        worst = sorted((bus for bus in gaps if gaps[bus] > _NOTED_PU), key=lambda b: -gaps[b])
+        if not worst:
+            return grid
+        gap, where = gaps[worst[0]], listing(map(self.circuit.script.bus, worst))
+        finding = f"differs from OpenDSS's by up to {gap:.1g} pu, at {where}"
+        if gap <= _REFUSED_PU:
+            return replace(grid, notes=(*grid.notes, f"The power flow {finding}."))
+        raise GridError(
+            f"{self.circuit.path}: gridinv's power flow "
+            f"{finding if np.isfinite(gap) else 'finds no solution'}. Look for an overload, a wye "
+            "load on a part with no ground, or a load with an open phase."
+        )

@@ -1,0 +1,206 @@
+"""Run a `.dss` script for the circuit that it builds, and for nothing else.
+
+The script goes to the engine a line at a time. So its reports can be left out, file names written
+on Windows can be found, and the user's spelling of names, which OpenDSS forgets, can be kept.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from gridinv.errors import GridError
+
+# Commands that write files, open windows or wait, and leave the circuit as it is.
+_REPORTS = re.compile(
+    "show|export.*|plot|save|dump|visualize|help|comhelp|about|panel|fileedit|formedit|alignfile"
+    "|top|di_plot|comparecases|yearlycurves|closedi|distribute|cvrtloadshapes|rephase|vdiff"
+    "|estimate|connect|disconnect|quit|wait"
+)
+_VALUE = r"""("[^"]*"|'[^']*'|\([^)]*\)|\[[^\]]*\]|\{[^}]*\}|[^\s,)\]}]+)"""
+_CODE = re.compile(r"""(?:"[^"]*"|'[^']*'|[^!/]|/(?!/))*""")
+_COMMAND = re.compile(r"([^\s=,]+)(?:[\s,]+(?![\s=])|$)(.*)")
+_ARGUMENT = re.compile(rf"(?:\w+\s*=\s*)?{_VALUE}")
+_DATA_FILE = re.compile(rf"\b((?:csv|pqcsv|sng|dbl)?file\s*=\s*){_VALUE}", re.IGNORECASE)
+_DATA_PATH = re.compile(rf"\bdatap\w*\s*=\s*{_VALUE}", re.IGNORECASE)
+_BUSES = re.compile(rf"\bbus(?:[12]|es)?\s*=\s*{_VALUE}", re.IGNORECASE)
+_WORD = re.compile(r"""[^\s=,"'()\[\]{}]+""")
+# OpenDSS's defaults, 15 and 10, are too few for a large feeder.
+_MOST_STEPS, _MOST_CONTROL_STEPS = 200, 200
+_CONTROLS_HUNT = 485  # OpenDSS's number for "Max Control Iterations Exceeded"
+SNAPSHOT, CONTROL_OFF, CONTROL_STATIC = 0, -1, 0
+
+
+@contextmanager
+def engine(path: Path) -> Iterator[Any]:
+    """A fresh engine that opens no editor, runs no program and writes to a scratch folder."""
+    try:
+        import opendssdirect
+    except ImportError as error:
+        raise GridError(
+            f"{path} is an OpenDSS model, and OpenDSS is not installed. "
+            "Install it with: pip install 'gridinv[opendss]'"
+        ) from error
+    # These hold for every engine in the process, so the caller's choices are put back.
+    basic = opendssdirect.Basic
+    before = {f: f() for f in (basic.AllowChangeDir, basic.AllowEditor, basic.AllowDOScmd)}
+    try:
+        for flag in before:
+            flag(False)
+        with TemporaryDirectory() as scratch:
+            dss = opendssdirect.NewContext()
+            dss.Basic.DataPath(scratch)
+            try:
+                yield dss
+            except opendssdirect.DSSException as error:
+                raise GridError(f"{path}: OpenDSS says: {error.args[-1]}") from error
+            finally:
+                dss.Basic.ClearAll()
+    finally:
+        for flag, value in before.items():
+            flag(value)
+
+
+def settle(dss: Any) -> None:
+    """Solve one snapshot. Controls that hunt are left where they are at the last step."""
+    solution = dss.Solution
+    solution.MaxIterations(max(solution.MaxIterations(), _MOST_STEPS))
+    solution.MaxControlIterations(max(solution.MaxControlIterations(), _MOST_CONTROL_STEPS))
+    try:
+        solution.Solve()
+    except dss.DSSException as error:
+        if error.args[0] != _CONTROLS_HUNT:
+            raise
+
+
+class Script:
+    """A script, and the scripts that it calls, run on an engine."""
+
+    def __init__(self, dss: Any, path: Path) -> None:
+        self._dss, self._folder = dss, path.absolute().parent
+        executive = dss.Executive
+        self._commands = [executive.Command(k + 1).lower() for k in range(executive.NumCommands())]
+        self._running: list[Path] = []
+        self._words: dict[str, str] = {}
+        self._buses: dict[str, str] = {}
+        self._run(path)
+
+    def bus(self, name: str) -> str:
+        """A bus's name as the user first wrote it."""
+        return self._buses.get(name.lower()) or self._words.get(name.lower(), name)
+
+    def element(self, name: str) -> str:
+        """The second part of `class.name`, as the user first wrote it."""
+        return self._words.get(name.lower(), name).partition(".")[2]
+
+    def _run(self, path: Path) -> None:
+        try:
+            text = path.read_text(encoding="utf-8-sig", errors="backslashreplace")
+        except OSError as error:
+            raise GridError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+        self._running.append(path.resolve())
+        self._folder = path.absolute().parent
+        for number, line in _statements(text):
+            try:
+                self._do(line)
+            except (self._dss.DSSException, ValueError) as error:
+                reason = " ".join(str(error.args[-1]).split())
+                raise GridError(f"{path}, line {number}: {reason}") from error
+        self._running.pop()
+
+    def _do(self, line: str) -> None:
+        command, rest = self._split(line)
+        if command in ("redirect", "compile"):
+            self._call(self._file(rest), stay=command == "compile")
+        elif command == "cd":
+            self._move(rest)
+        elif command in ("buscoords", "latlongcoords", "uuids"):
+            self._dss.Text.Command(f'{command} "{self._file(rest)}"')
+        elif command in ("set", "solve", "solveall"):
+            self._set(rest, solve=command != "set")
+        elif command == "doscmd":
+            raise ValueError("DOScmd runs another program, which is not allowed. Remove the line.")
+        elif not _REPORTS.fullmatch(command):
+            self._remember(line)
+            self._dss.Text.Command(_DATA_FILE.sub(lambda m: f'{m[1]}"{self._file(m[2])}"', line))
+
+    def _split(self, line: str) -> tuple[str, str]:
+        """The command in full, or "" if the line sets a property, and its arguments."""
+        match = _COMMAND.match(line)
+        if not match:
+            return "", line
+        word = match[1].lower().strip("\"'()[]{}")
+        if word not in self._commands:
+            word = next((name for name in self._commands if name.startswith(word)), "")
+        return word, match[2]
+
+    def _call(self, path: Path, *, stay: bool) -> None:
+        if path.resolve() in self._running:
+            raise ValueError(f"{path.name} calls itself. Remove the line.")
+        folder = self._folder
+        self._run(path)
+        self._folder = path.parent if stay else folder
+
+    def _set(self, options: str, *, solve: bool) -> None:
+        """Set options. A run through time or a fault study says nothing of the normal state."""
+        for match in _DATA_PATH.finditer(options):
+            self._move(match[1])
+        self._dss.Text.Command(f"set {_DATA_PATH.sub('', options)}")
+        if solve and self._dss.Solution.Mode() == SNAPSHOT:
+            settle(self._dss)
+        elif solve:
+            self._dss.Text.Command("makebuslist")
+
+    def _move(self, argument: str) -> None:
+        """Change folder. One that is not on this machine was meant for the author's reports."""
+        self._folder = _find(self._folder, self._name(argument)) or self._folder
+
+    def _name(self, argument: str) -> str:
+        match = _ARGUMENT.match(argument)
+        name = match[1].strip("\"'()[]{}").strip() if match else ""
+        if name.startswith("@"):
+            variable, dot, suffix = name.partition(".")
+            self._dss.Text.Command(f"var {variable}")
+            return self._dss.Text.Result().strip("{}") + dot + suffix
+        return name
+
+    def _file(self, argument: str) -> Path:
+        name = self._name(argument)
+        found = _find(self._folder, name) or _find(self._folder, f"{name}.dss")
+        if found is None or found.is_dir():
+            raise ValueError(f"there is no file {name!r} in {self._folder}. Correct the name.")
+        return found
+
+    def _remember(self, line: str) -> None:
+        for word in _WORD.findall(line):
+            for name in (word, word.partition(".")[0]):
+                self._words.setdefault(name.lower(), name)
+        for word in _WORD.findall(" ".join(_BUSES.findall(line))):
+            name = word.partition(".")[0]
+            self._buses.setdefault(name.lower(), name)
+
+
+def _statements(text: str) -> Iterator[tuple[int, str]]:
+    """Each line that says something, without its comment, and its number."""
+    in_comment = False
+    for number, line in enumerate(text.split("\n"), start=1):
+        if in_comment or line.lstrip().startswith("/*"):
+            in_comment = "*/" not in line
+        elif (code := _CODE.match(line)) and code[0].strip():
+            yield number, code[0].strip()
+
+
+def _find(folder: Path, name: str) -> Path | None:
+    """The path that Windows would find: either slash, and any case."""
+    for part in Path(name.replace("\\", "/")).parts:
+        if (folder / part).exists():
+            folder /= part
+            continue
+        inside = sorted(folder.iterdir()) if folder.is_dir() else []
+        alike = [path for path in inside if path.name.lower() == part.lower()]
+        if not alike:
+            return None
+        folder = alike[0]
+    return folder
