@@ -12,6 +12,8 @@ from gridinv.physics.response import VoltageResponse
 TOLERANCE_PU = 1e-10
 # Convergence is linear, and slows only next to voltage collapse.
 _MOST_STEPS = 100
+# Near-ideal branches leave noise of up to this in the currents. It is accepted half way through.
+_ROUNDING_PU = 1e-6
 # Snapshots are solved in blocks of about this many values, which fit the cache.
 _BLOCK_VALUES = 2**16
 
@@ -64,7 +66,7 @@ def _iterate(
     probes = network.probes(x)
     solved = np.zeros(len(y), dtype=bool)
     active = np.arange(len(y))
-    for _ in range(_MOST_STEPS):
+    for step in range(_MOST_STEPS):
         for response, loads in responses.items():
             cells = np.ix_(active, np.array(loads))
             power = response.drawn(rated[cells], np.abs(probes[:, loads]))
@@ -73,6 +75,7 @@ def _iterate(
         x[active] = state = network.respond(network.drives(probes, y[active]))
         before, probes = probes, network.probes(state)
         change = np.abs(probes - before).max(axis=1, initial=0)
+        tolerance = max(tolerance, _ROUNDING_PU) if step == _MOST_STEPS // 2 else tolerance
         solved[active] = change <= tolerance
         going = change > tolerance
         active, probes = active[going], probes[going]
