@@ -63,7 +63,10 @@ class Meters:
 
     def read(self, x: Phasors, y: Reals) -> Reals:
         """h for snapshots, a row each."""
-        u = (self.phasor @ x.T).T
+        return self.read_phasors((self.phasor @ x.T).T, y)
+
+    def read_phasors(self, u: Phasors, y: Reals) -> Reals:
+        """h from the phasors u."""
         terms = u[..., self.voltage_of] * np.conj(u[..., self.current_of])
         h = ((self.power @ terms.T).real + self.direct @ y.T).T
         h[..., self.magnitudes] = np.abs(u[..., self.magnitude_of])

@@ -1,0 +1,125 @@
+"""Two ways to the minimum: a chord iteration for many snapshots, and Gauss-Newton for one."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
+from gridinv.physics.powerflow import power_flow
+from gridinv.physics.wls.conditions import TINY, Conditions, Given
+from gridinv.physics.wls.tangent import Gaps, Tangent
+
+# A chord iteration that needs more steps than this is too far from its tangent.
+_CHORD_STEPS = 40
+# No estimate moves a voltage this far in one step: the iteration has diverged.
+_DIVERGED_PU = 3.0
+# A longer Gauss-Newton step can cross to the low-voltage solution.
+_LONGEST_STEP_PU = 0.3
+# Ties each free load to its flat voltage, as a share of the largest admittance there.
+_TIE = 1e3
+
+
+def starting_point(conditions: Conditions, mean: Reals) -> Reals:
+    """The unknowns at the power flow of `mean`, or at flat voltages if that is no guide."""
+    network = conditions.network
+    flow = power_flow(network, mean[None], drawn=True, tolerance=1e-6)
+    vm = np.abs(flow.x[0, : len(network.live)][network.live])
+    if flow.solved[0] and np.abs(vm - 1).max() < _LONGEST_STEP_PU:
+        return conditions.unknowns(flow.x[0], flow.y[0])
+    at, loads = network.grid.layout, len(network.served)
+    ports = sparse.diags_array(network.served.astype(float)) @ network.probe[:loads]
+    tie = _TIE * (abs(ports) @ np.abs(network.matrix.diagonal()) + 1)
+    unloaded = network.no_load / (np.abs(network.no_load) + TINY)
+    flat = ports @ unloaded
+    tied = network.matrix + ports.T @ sparse.diags_array(tie) @ ports
+    x = splu(sparse.csc_array(tied)).solve(
+        network.matrix @ network.no_load + ports.T @ (tie * flat)
+    )
+    x[network.variables.loads] = drawn = tie * (ports @ x - flat)
+    power, y = flat * drawn.conj(), mean.copy()
+    y[at.p], y[at.q] = power.real, power.imag
+    return conditions.unknowns(x, y)
+
+
+def _held(conditions: Conditions, start: Reals, given: Given) -> Reals:
+    """A copy of `start` with the fixed inputs at each snapshot's own values."""
+    w = np.array(np.broadcast_to(start, (conditions.size, given.mean.shape[1])), order="C")
+    w[conditions.y][~conditions.moving] = given.mean[~conditions.moving]
+    return w
+
+
+def _watched(conditions: Conditions, w: Reals, seen: Phasors) -> Phasors:
+    """The voltages whose movement tells convergence: across the loads, and of the sources."""
+    sources = w[conditions.y][conditions.network.grid.layout.sources]
+    return np.concatenate([seen[: len(conditions.network.served)], sources])
+
+
+def chord(gaps: Gaps, start: Reals, given: Given, tolerance: float) -> tuple[Reals, Indices]:
+    """Iterate on the exact conditions with one tangent for all snapshots.
+
+    Returns:
+        The unknowns, and the steps that each snapshot took, or 0 where it did not converge.
+    """
+    conditions = gaps.tangent.conditions
+    result = _held(conditions, start, given)
+    steps = np.zeros(result.shape[1], dtype=int)
+    active = np.flatnonzero(gaps.sound & _aligned(gaps.tangent, result, given))
+    w, given = result.take(active, axis=1), given[active]
+    seen = conditions.seen(w)
+    for count in range(1, _CHORD_STEPS + 1):
+        if not len(active):
+            break
+        before = _watched(conditions, w, seen)
+        w += gaps.step(w, conditions.residual(w, seen, given), active)
+        seen = conditions.seen(w)
+        change = np.abs(_watched(conditions, w, seen) - before).max(axis=0)
+        done = (change <= tolerance) & (count > 1)
+        going = ~done & (change < _DIVERGED_PU)
+        if not going.all():
+            result[:, active[done]], steps[active[done]] = w[:, done], count
+            w, seen = w.compress(going, axis=1), seen.compress(going, axis=1)
+            active, given = active[going], given[going]
+    return result, steps
+
+
+def _aligned(tangent: Tangent, w: Reals, given: Given) -> Flags:
+    """Whether each current read flows the tangent's way, so that it cannot be turned round."""
+    conditions = tangent.conditions
+    if not conditions.currents.any():
+        return np.ones(w.shape[1], dtype=bool)
+    along = conditions.current_phasors(w) * conditions.current_phasors(tangent.w[:, None]).conj()
+    return ~(given.used[conditions.currents] & (along.real < -TINY)).any(axis=0)
+
+
+def gauss_newton(
+    conditions: Conditions, start: Reals, given: Given, tolerance: float, most_steps: int
+) -> tuple[Reals, int]:
+    """Damped Gauss-Newton for one snapshot, with a new tangent at each step.
+
+    Steps are shortened for as long as each one undoes the last.
+
+    Returns:
+        The unknowns, and the steps taken, or 0 if it did not converge.
+    """
+    w = _held(conditions, start, given)
+    used, damping, last = given.used[:, 0], 1.0, np.zeros(1, dtype=complex)
+    for count in range(1, most_steps + 1):
+        curved = bool(used[conditions.currents].any())
+        try:
+            tangent = Tangent(conditions, w[:, 0], used, dense=False, curved=curved)
+        except RuntimeError:  # singular, which only a collapsed state is
+            break
+        seen = conditions.seen(w)
+        step = tangent.step(conditions.residual(w, seen, given))
+        ahead = _watched(conditions, w + step, conditions.seen(w + step))
+        move = (ahead - _watched(conditions, w, seen))[:, 0]
+        length = np.abs(move).max()
+        if not np.isfinite(length):
+            break
+        undone = (move * last.conj()).real.sum() < -0.5 * np.square(np.abs(last)).sum()
+        damping, last = damping / 2 if undone else min(1.0, 1.2 * damping), move
+        step[: conditions.a.start] *= min(damping, _LONGEST_STEP_PU / (length + TINY))
+        w += step
+        if damping * length <= tolerance:
+            return w, count
+    return w, 0

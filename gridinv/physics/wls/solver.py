@@ -1,0 +1,199 @@
+"""Weighted least squares for a batch: which snapshots share a tangent, and which readings stay."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from gridinv.physics.arrays import Flags, Indices, Reals
+from gridinv.physics.meters import Meters
+from gridinv.physics.wls.conditions import Conditions, Given
+from gridinv.physics.wls.fit import Fit, describe, normalise, residual_limit, unsolved
+from gridinv.physics.wls.iterate import chord, gauss_newton, starting_point
+from gridinv.physics.wls.tangent import Gaps, Tangent, is_exact
+
+# Snapshots are iterated in blocks of about this many values, which fit the cache,
+_BLOCK_VALUES = 2**16
+# and are shared out among tangents in batches of about this many, which bounds the memory.
+_BATCH_VALUES = 2**22
+# Snapshots that lack the same k readings get their own tangent once snapshots · k² passes this.
+_OWN_TANGENT_WORK = 2e5
+# A snapshot that needed its own tangent lends it to this many of those most like it.
+_FOLLOWERS = 64
+# When more readings than this disagree, or a tenth of them, the fault is in the grid's model.
+_MOST_REJECTED = 3
+# A reading this many σ off may keep a snapshot from converging at all.
+_WILD = 50.0
+
+
+class WLS:
+    """The state that best explains the readings and the pseudo-measurements.
+
+    It minimises |(z − h) / σ|² + |(y − mean) / spread|² under the network's equations. All
+    snapshots first try one shared factorisation; those too far from it get their own.
+
+    Args:
+        mean, spread: Over the inputs y. A spread of 0 holds an input at its mean, and one of
+            inf leaves it free, with the mean as its starting value.
+        tolerance: The iteration ends once no voltage moves by more than this, in pu.
+        most_steps: The limit for Gauss-Newton.
+    """
+
+    def __init__(
+        self,
+        meters: Meters,
+        mean: Reals,
+        spread: Reals,
+        *,
+        tolerance: float = 1e-7,
+        most_steps: int = 50,
+    ) -> None:
+        self.meters, self.mean = meters, np.array(mean, dtype=float)
+        self._tolerance, self._most_steps = tolerance, most_steps
+        self._conditions = Conditions(meters, np.asarray(spread, dtype=float))
+        self._start = starting_point(self._conditions, self.mean)
+
+    @cached_property
+    def _shared(self) -> Tangent:
+        everything = np.ones(len(self.meters), dtype=bool)
+        return Tangent(self._conditions, self._start, everything, dense=True)
+
+    def solve(self, readings: Reals, *, mean: Reals | None = None, robust: bool = False) -> Fit:
+        """Estimate each snapshot.
+
+        Args:
+            readings: (snapshots, sensors), with NaN for a missing reading.
+            mean: In place of the usual mean, for all snapshots or a row for each.
+            robust: Reject gross errors one by one, the largest normalised residual first.
+        """
+        readings = np.asarray(readings, dtype=float)
+        count = len(readings)
+        means = np.broadcast_to(self.mean if mean is None else mean, (count, len(self.mean)))
+        fit = unsolved(self._conditions, count)
+        for rows in _blocks(np.arange(count), _BATCH_VALUES // self._conditions.size):
+            used = np.isfinite(readings[rows])
+            values = self.meters.unwrap(np.where(used, readings[rows], 0)) * used
+            values[(values < 0) & self._conditions.currents] = 0  # no magnitude is less
+            given = Given(values.T.copy(), used.T.copy(), means[rows].T.copy())
+            with np.errstate(all="ignore"):  # a snapshot that diverges is found by its steps
+                (self._reject if robust else self._minimise)(fit, rows, given)
+        return fit
+
+    def _reject(self, fit: Fit, rows: Indices, given: Given) -> None:
+        """Estimate, and again without the worst reading for as long as one stands out."""
+        limit = residual_limit(self._conditions)
+        rejected = np.zeros_like(given.used)
+        active = np.arange(len(rows))
+        for left in range(max(_MOST_REJECTED, len(self.meters) // 10), -1, -1):
+            kept = given[active].only(~rejected[:, active])
+            self._minimise(fit, rows[active], kept, spare_wild=left > 0)
+            size = np.nan_to_num(np.abs(fit.normalised[rows[active]]))
+            lost = ~fit.solved[rows[active]]
+            if lost.any():
+                size[lost] = self._at_first_sight(kept[lost])
+            again = size.max(axis=1, initial=0) > np.where(lost, _WILD, limit)
+            if not left or not again.any():
+                break
+            active = active[again]
+            rejected[size[again].argmax(axis=1), active] = True
+        fit.rejected[rows] = rejected.T & fit.solved[rows, None]
+
+    def _at_first_sight(self, given: Given) -> Reals:
+        """The size of the normalised residuals after one linear step from the start."""
+        at, size = self._conditions, np.zeros(given.used.T.shape)
+        for tangent, columns in self._share_out(given.used):
+            part, w = given[columns], np.tile(self._start[:, None], len(columns))
+            gaps = Gaps(tangent, part.used)
+            step = gaps.step(w, at.residual(w, at.seen(w), part), np.arange(len(columns)))
+            share = gaps.variance()[:, -len(self.meters) :]
+            size[columns] = np.abs(normalise(step[at.mu].T, share, part.used.T))
+        return np.nan_to_num(size)
+
+    def _minimise(self, fit: Fit, rows: Indices, given: Given, spare_wild: bool = False) -> None:
+        """Fill some rows of `fit`.
+
+        A current's magnitude does not say which way it flows, so the other readings go first.
+        """
+        at = self._conditions
+        w = np.tile(self._start[:, None], len(rows))
+        if given.used[at.currents].any():
+            self._descend(fit, rows, given.only(~at.currents[:, None]), w, spare_wild)
+        self._descend(fit, rows, given, w, spare_wild)
+
+    def _descend(self, fit: Fit, rows: Indices, given: Given, w: Reals, spare_wild: bool) -> None:
+        """Move each column of w to its minimum, where it converges."""
+        at = self._conditions
+        waiting, lost = np.ones((2, len(rows)), dtype=bool)
+
+        def attempt(tangent: Tangent, columns: Indices) -> None:
+            part = given[columns]
+            gaps = Gaps(tangent, part.used)
+            found, steps = chord(gaps, w.take(columns, axis=1), part, self._tolerance)
+            record(gaps, columns, found, steps)
+
+        def record(gaps: Gaps, columns: Indices, found: Reals, steps: Indices) -> None:
+            result = describe(gaps, found, given[columns], steps)
+            good = result.solved
+            fit.put(rows[columns[good]], result if good.all() else result.take(good))
+            lost[columns[good]] = waiting[columns[steps > 0]] = False
+            if at.currents.any():
+                w[:, columns[steps > 0]] = found[:, steps > 0]
+
+        for tangent, columns in self._share_out(given.used):
+            attempt(tangent, columns)
+        if spare_wild and waiting.any():
+            waiting[waiting] = ~self._has_wild_reading(given[waiting])
+        while waiting.any():
+            leader = np.flatnonzero(waiting)[:1]
+            waiting[leader], own = False, given[leader]
+            found, steps = gauss_newton(at, w[:, leader], own, self._tolerance, self._most_steps)
+            if steps:
+                tangent = Tangent(at, found[:, 0], own.used[:, 0], dense=False)
+                record(Gaps(tangent, own.used), leader, found, np.array([steps]))
+                if len(followers := self._most_alike(given, leader, waiting)):
+                    complete = given.used[:, followers].any(axis=1)
+                    attempt(Tangent(at, found[:, 0], complete, dense=False), followers)
+        fit.put(rows[lost], unsolved(at, int(lost.sum())))
+
+    def _has_wild_reading(self, given: Given) -> Flags:
+        """Whether the shared tangent fails only for one reading, and converges without it."""
+        size = self._at_first_sight(given)
+        rest = given.only((size < np.maximum(size.max(axis=1, initial=0), _WILD)[:, None]).T)
+        wild = size.max(axis=1, initial=0) > _WILD
+        for tangent, columns in self._share_out(rest.used):
+            part = rest[columns]
+            found = chord(Gaps(tangent, part.used), self._start[:, None], part, self._tolerance)
+            wild[columns] &= found[1] > 0
+        return wild
+
+    def _most_alike(self, given: Given, leader: Indices, waiting: Flags) -> Indices:
+        others = np.flatnonzero(waiting)
+        if not is_exact(self._conditions):
+            others = others[(given.used[:, others] == given.used[:, leader]).all(axis=0)]
+        apart = (given.readings[:, others] - given.readings[:, leader]).T / self.meters.std_dev
+        both = (given.used[:, others] & given.used[:, leader]).T
+        return others[np.argsort(np.square(apart * both).sum(axis=1))[:_FOLLOWERS]]
+
+    def _share_out(self, used: Flags) -> Iterator[tuple[Tangent, Indices]]:
+        """Blocks of snapshots, each with a tangent at the start that serves it."""
+        at = self._conditions
+        size = max(_BLOCK_VALUES // at.size, 8)
+        lacking = (~used).sum(axis=0)
+        common = np.ones(len(lacking), dtype=bool)
+        if len(gapped := np.flatnonzero(lacking)):
+            keys = np.packbits(used[:, gapped], axis=0).T.copy()
+            patterns = keys.view(f"V{keys.shape[1]}").ravel()
+            _, first, which, counts = np.unique(patterns, True, True, True)
+            work = counts * lacking[gapped[first]] ** 2
+            for k in np.flatnonzero((work > _OWN_TANGENT_WORK) | (not is_exact(at))):
+                columns = gapped[which == k]
+                common[columns] = False
+                tangent = Tangent(at, self._start, used[:, columns[0]], dense=counts[k] > size)
+                yield from ((tangent, block) for block in _blocks(columns, size))
+        order = np.argsort(lacking, kind="stable")
+        yield from ((self._shared, block) for block in _blocks(order[common[order]], size))
+
+
+def _blocks(items: Indices, size: int) -> Iterator[Indices]:
+    size = max(size, 1)
+    return (items[start : start + size] for start in range(0, len(items), size))

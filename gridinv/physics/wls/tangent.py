@@ -1,0 +1,210 @@
+"""The optimality conditions linearised at one point, and the uncertainty that follows from them.
+
+With A = ∂F/∂x, B = ∂F/∂y, and H, D the derivatives of h / σ, the sparse symmetric system is
+
+    ⎡ 0   0   Aᵀ  Hᵀ ⎤
+    ⎢ 0  −Λ   Bᵀ  Dᵀ ⎥      Λ = 1 / spread²
+    ⎢ A   B   0   0  ⎥
+    ⎣ H   D   0   I  ⎦
+
+It never forms the gain matrix, whose condition number is the square of this one's.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from gridinv.physics.arrays import Flags, Phasors, Reals
+from gridinv.physics.wls.conditions import TINY, Conditions
+
+# A free input is given this many times the grid's power as its spread, in the matrix alone. That
+# keeps the matrix regular where the readings say nothing, and does not move the minimum.
+_FREE_SPREAD = 1e3
+# Past this many values in (unknowns × causes of noise), the covariance is sampled.
+_EXACT_VALUES = 2e7
+# A sampled standard deviation is then good to 7%.
+DRAWS = 100
+_BALANCING_ROUNDS = 3
+# A reading that keeps less than this share of its variance in its residual is critical.
+CRITICAL_SHARE = 1e-8
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How noise in the readings and pseudo-measurements spreads.
+
+    Attributes:
+        variance: Of each magnitude, each angle in radians, and each μ.
+        by_reading: The change in the same for a change of one σ in each reading, a row each.
+        steps: The change in w for the same, a column each.
+        determined: How many of the free inputs the readings fix.
+    """
+
+    variance: Reals
+    by_reading: Reals
+    steps: Reals
+    determined: int
+
+
+def is_exact(conditions: Conditions) -> bool:
+    """Whether the problem is small enough to follow each cause of noise on its own."""
+    causes = conditions.moving.sum() + len(conditions.meters)
+    return bool(causes * conditions.lift.shape[0] <= _EXACT_VALUES)
+
+
+class Tangent:
+    """The factorised system at the unknowns w of one snapshot, with the readings `used`.
+
+    Args:
+        dense: Invert it, which pays for many snapshots on a small grid.
+        curved: Add the curvature of currents that read less than their estimate. Without it,
+            Gauss-Newton swings a small current from side to side.
+    """
+
+    def __init__(
+        self, conditions: Conditions, w: Reals, used: Flags, *, dense: bool, curved: bool = False
+    ) -> None:
+        self.conditions, self.w, self.used = conditions, w, used
+        self._x = conditions.state(w)
+        power = np.abs(w[conditions.y][: conditions.network.grid.layout.q.stop]).sum()
+        spread = np.where(conditions.free, _FREE_SPREAD * max(power, 1.0), conditions.spread)
+        self._spread = np.where(conditions.moving, spread, 1.0)
+        matrix = self._matrix(curved)
+        self._scale = _balance(matrix)
+        scale = sparse.diags_array(self._scale)
+        self._factors = splu(sparse.csc_array(scale @ matrix @ scale))
+        self._dense = dense and conditions.small
+
+    def _matrix(self, curved: bool) -> sparse.coo_array:
+        conditions, meters = self.conditions, self.conditions.meters
+        by_state, by_input = conditions.network.tangent(self._x, self.w[conditions.y])
+        weigh = sparse.diags_array(self.used / meters.std_dev)
+        moving = sparse.diags_array(conditions.moving.astype(float))
+        slope = weigh @ meters.tangent(self._x)
+        reads = sparse.hstack([slope.real, -slope.imag])
+        by_input, direct = by_input @ moving, weigh @ meters.direct @ moving
+        blocks = [
+            [-self._curvature(slope) if curved else None, None, by_state.T, reads.T],
+            [None, sparse.diags_array(-(self._spread**-2.0)), by_input.T, direct.T],
+            [by_state, by_input, None, None],
+            [reads, direct, None, sparse.eye_array(len(meters))],
+        ]
+        matrix = sparse.block_array(blocks, format="coo")
+        matrix.eliminate_zeros()
+        return matrix
+
+    def _curvature(self, slope: sparse.csr_array) -> sparse.csr_array:
+        """−μ/σ times the Hessian of |u|, which is 1/|u| across the direction of u."""
+        conditions = self.conditions
+        currents = np.flatnonzero(conditions.currents)
+        size = np.abs(conditions.current_phasors(self.w)) / conditions.meters.std_dev[currents]
+        excess = np.maximum(-self.w[conditions.mu][currents], 0)
+        sideways = sparse.hstack([slope[currents].imag, slope[currents].real])
+        return sideways.T @ sparse.diags_array(excess / (size + TINY)) @ sideways
+
+    def _solve_sparse(self, lack: Reals | sparse.sparray) -> Reals:
+        lifted = self.conditions.lift @ lack
+        lifted = lifted.toarray() if sparse.issparse(lifted) else lifted
+        return self._scale[:, None] * self._factors.solve(self._scale[:, None] * lifted)
+
+    @cached_property
+    def _inverse(self) -> Reals:
+        return self.conditions.lift.T @ self._solve_sparse(sparse.eye_array(self.conditions.size))
+
+    def step(self, lack: Reals) -> Reals:
+        """The change in w that makes up for `lack`, if the conditions were linear."""
+        if self._dense:
+            return self._inverse @ lack
+        return self.conditions.lift.T @ self._solve_sparse(lack)
+
+    @cached_property
+    def noise(self) -> Noise:
+        """Disturb each reading and pseudo-measurement by its own spread, and follow the effect."""
+        at, exact = self.conditions, is_exact(self.conditions)
+        size = np.zeros(at.size)
+        size[at.y], size[at.mu] = at.moving / self._spread, 1
+        causes = sparse.diags_array(size).tocsc()[:, np.flatnonzero(size)]
+        if not exact:
+            draws = np.random.default_rng(0).standard_normal((causes.shape[1], DRAWS))
+            causes = causes @ draws / np.sqrt(DRAWS)
+        solution = self._solve_sparse(causes)
+        steps = at.lift.T @ solution
+        effects = np.concatenate([*self._polar(solution), steps[at.mu]])
+        left = np.square(steps[at.y][at.free] / self._spread[at.free, None]).sum()
+        readings = slice(at.moving.sum() if exact else DRAWS, None)
+        return Noise(
+            variance=np.square(effects).sum(axis=1),
+            by_reading=effects[:, readings].T.copy(),
+            steps=steps[:, readings].copy(),
+            determined=round(at.free.sum() - left),
+        )
+
+    def _polar(self, solution: Reals) -> tuple[Reals, Reals]:
+        """The change in the magnitude and in the angle of each node shown."""
+        shown = self.conditions.network.grid.shown
+        v: Phasors = self._x[shown, None]
+        size = np.abs(v) + TINY
+        along = (solution[shown] + 1j * solution[len(self._x) + shown]) * (v.conj() / size)
+        return along.real, along.imag / size
+
+
+class Gaps:
+    """Takes readings out of a tangent for some snapshots, with no new factorisation.
+
+    A missing reading is given the value that leaves it no residual. With W = ∂μ/∂z and M the
+    missing readings, that takes W_MM⁻¹, which also widens the covariance (Woodbury's identity).
+
+    Attributes:
+        sound: False for a snapshot that lacks a critical reading, and needs its own tangent.
+    """
+
+    def __init__(self, tangent: Tangent, used: Flags) -> None:
+        self.tangent = tangent
+        missing = (tangent.used[:, None] & ~used).T
+        self._width = width = int(missing.sum(axis=1).max(initial=0))
+        self.sound = np.ones(len(missing), dtype=bool)
+        if not width:
+            return
+        self._which = np.argsort(~missing, axis=1, kind="stable")[:, :width]
+        real = np.take_along_axis(missing, self._which, axis=1)
+        pairs = real[:, :, None] & real[:, None, :]
+        shares = tangent.noise.steps[tangent.conditions.mu]
+        block = shares[self._which[:, :, None], self._which[:, None, :]] * pairs
+        block += np.where(real, TINY, 1)[:, :, None] * np.eye(width)
+        self._inverse = np.linalg.inv(block) * pairs
+        self.sound = np.abs(self._inverse).max(axis=(1, 2)) < 1 / CRITICAL_SHARE
+
+    def step(self, w: Reals, lack: Reals, columns: np.ndarray) -> Reals:
+        """The step for the snapshots `columns`, whose unknowns are w."""
+        step = self.tangent.step(lack)
+        if self._width:
+            mu = self.tangent.conditions.mu
+            cells = self._which[columns], np.arange(len(columns))[:, None]
+            shift = np.zeros_like(step[mu])
+            shift[cells] = (self._inverse[columns] @ (w[mu] + step[mu])[cells][..., None])[..., 0]
+            step -= self.tangent.noise.steps @ shift
+        return step
+
+    def variance(self) -> Reals:
+        """The variance of each magnitude, angle and μ, a row a snapshot."""
+        noise = self.tangent.noise
+        variance = np.tile(noise.variance, (len(self.sound), 1))
+        if self._width:
+            effects = noise.by_reading[self._which]
+            change = np.einsum("bko,bko->bo", effects, self._inverse @ effects)
+            change[:, -len(self.tangent.used) :] *= -1
+            variance += change
+        return np.maximum(variance, 0)
+
+
+def _balance(matrix: sparse.coo_array) -> Reals:
+    """A scale s that gives each row of diag(s) · matrix · diag(s) a largest entry near 1."""
+    scale, size = np.ones(matrix.shape[0]), np.abs(matrix.data)
+    for _ in range(_BALANCING_ROUNDS):
+        largest = np.full(len(scale), TINY)
+        np.maximum.at(largest, matrix.row, size * scale[matrix.row] * scale[matrix.col])
+        scale /= np.sqrt(largest)
+    return scale
