@@ -1,0 +1,156 @@
+"""The units that readings come in, and how to tell that a column is in the wrong one."""
+
+from collections.abc import Sequence
+from math import degrees
+
+import numpy as np
+
+from gridinv.errors import SensorError, listing
+from gridinv.physics.arrays import Reals
+from gridinv.physics.grid import Grid
+from gridinv.physics.sensors import Locator, Sensor
+
+_FACTORS = {
+    "v": {"pu": 1.0, "kV": 1.0, "V": 1e-3, "V120": 1 / 120},
+    "va": {"degree": 1.0, "rad": degrees(1)},
+    "p": {"MW": 1.0, "kW": 1e-3, "W": 1e-6},
+    "q": {"Mvar": 1.0, "kvar": 1e-3, "var": 1e-6},
+    "i": {"kA": 1.0, "A": 1e-3},
+}
+"""What one of each unit is in pandapower's, which comes first; but in kV for `_ABSOLUTE` ones."""
+_ABSOLUTE = ("kV", "V")
+_SPELLINGS = {
+    **{unit.casefold(): unit for units in _FACTORS.values() for unit in units},
+    **dict.fromkeys(("120v", "120vbase", "v120base", "v120vbase"), "V120"),
+    **dict.fromkeys(("deg", "degrees", "°"), "degree"),
+    **dict.fromkeys(("radian", "radians"), "rad"),
+    **dict.fromkeys(("volt", "volts"), "V"),
+    **dict.fromkeys(("amp", "amps"), "A"),
+    "perunit": "pu",
+}
+
+_LIVE_PU = (0.8, 1.2)  # where the voltage of a live bus lies
+_DEAD_PU = 0.1  # below this, a reading may be a dead bus's noise
+_TOO_LARGE = 20  # times the most that is plausible: no overload or reverse flow gets there
+_ENOUGH = 12  # readings, before small ones are called anything but a light load
+
+
+def unit_named(text: str) -> str | None:
+    """The usual spelling of a unit, or None if `text` is not one."""
+    return _SPELLINGS.get("".join(c for c in text.casefold() if c not in " ._-()[]"))
+
+
+def unit_scale(sensor: Sensor, text: str, locator: Locator | None) -> float:
+    """The factor from the unit `text` to pandapower's, for this sensor."""
+    factors, unit = _FACTORS[sensor.measurement_type], unit_named(text)
+    if unit is None or unit not in factors:
+        raise SensorError(
+            f"unit {text!r} does not suit a reading of {sensor.measurement_type}. "
+            f"Use one of {listing(factors)}."
+        )
+    if unit not in _ABSOLUTE:
+        return factors[unit]
+    if locator is None:
+        if sensor.unit in _ABSOLUTE:
+            return sensor.scale * (factors[unit] / factors[sensor.unit])
+        raise SensorError(f"unit {text!r} needs the grid's voltage. Set it in the sensor table.")
+    view = locator.view(sensor)
+    span = locator.span(*(node for node, _ in view.phasor)) if len(view.phasor) == 2 else 1.0
+    return factors[unit] / (locator.grid.nodes[view.node].base_kv * span)
+
+
+def unit_faults(
+    values: Reals,
+    sensors: Sequence[Sensor],
+    typical: Reals,
+    spread: Reals,
+    grid: Grid | None = None,
+) -> list[str]:
+    """A sentence for each column that is plainly not in its sensor's unit.
+
+    Args:
+        values: (snapshots, sensors), as `align` returns them. A few hundred rows are enough.
+        typical, spread: The mean and the standard deviation of each sensor's reading over
+            a wide range of loads and switching states, in pandapower's units.
+        grid: Lets a voltage in V or kV be named as such.
+    """
+    faults, locator = [], None
+    for k, sensor in enumerate(sensors):
+        column = values[:, k]
+        column = column[np.isfinite(column) & (column != 0)]
+        if not len(column) or sensor.measurement_type == "va":
+            continue
+        if sensor.measurement_type != "v":
+            fault = _power_fault(column, sensor, abs(typical[k]), spread[k])
+        elif _share(column, *_LIVE_PU) < 0.1:
+            locator = locator or (Locator(grid) if grid else None)
+            fault = _voltage_fault(column, sensor, locator)
+        else:
+            continue
+        if fault:
+            unit = sensor.unit or next(iter(_FACTORS[sensor.measurement_type]))
+            shown = np.median(column) / sensor.scale
+            faults.append(f"Sensor {sensor.name!r} reads about {shown:.4g} {unit}, {fault}")
+    return faults
+
+
+def _share(column: Reals, low: float, high: float) -> float:
+    return float(np.mean((column > low) & (column < high)))
+
+
+def _varies(column: Reals) -> bool:
+    """Whether these are more than a dead meter's offset."""
+    return len(column) >= _ENOUGH and len(np.unique(column)) > 3
+
+
+def _remedy(unit: str | None) -> str:
+    if unit is None:
+        return "Correct the readings, or its unit in the sensor table."
+    return f"It seems to be in {unit}: set its unit to {unit} in the sensor table, std_dev too."
+
+
+def _voltage_fault(column: Reals, sensor: Sensor, locator: Locator | None) -> str:
+    level = float(np.median(column))
+    if level < _DEAD_PU and not _varies(column):
+        return ""
+    units = [u for u in _FACTORS["v"] if locator or u not in _ABSOLUTE or sensor.unit in _ABSOLUTE]
+    gains: list[tuple[float, str | None]] = [
+        (unit_scale(sensor, unit, locator) / sensor.scale, unit) for unit in units
+    ]
+    for gain, unit in [*gains, (1e-3, None), (1e3, None), (1e-6, None), (1e6, None)]:
+        if _share(column * gain, *_LIVE_PU) > 0.75:
+            return f"which is {_times(gain)}. {_remedy(unit)}"
+    if level > 1.5 or (sensor.unit in _ABSOLUTE and _share(column * 3**0.5, *_LIVE_PU) > 0.75):
+        return (
+            f"which is {level:.3g} times the nominal voltage. Set its unit in the sensor table "
+            f"({listing(_FACTORS['v'])}). V and kV are line to line, unless it has one phase."
+        )
+    return ""
+
+
+def _power_fault(column: Reals, sensor: Sensor, typical: float, spread: float) -> str:
+    reach = typical + 3 * (spread + sensor.std_dev)
+    size = np.abs(column)
+    level = float(np.median(size))
+    units = {
+        round(np.log10(f / sensor.scale)): u for u, f in _FACTORS[sensor.measurement_type].items()
+    }
+    if level > _TOO_LARGE * reach:
+        for power in (-3, -6):
+            if level * 10.0**power < 3 * reach:
+                return f"which is {_times(10.0**power)}. {_remedy(units.get(power))}"
+        return ""
+    # A dead line's noise has either sign and is as large as std_dev. One customer may be away.
+    steady = abs(np.mean(np.sign(column))) > 0.8 and size.max() < sensor.std_dev < typical / 10
+    if steady and _varies(column):
+        for power in (3, 6):
+            possible = power in units or sensor.element_type in ("line", "trafo", "trafo3w")
+            if possible and typical / 10 < level * 10.0**power < reach:
+                return f"which is {_times(10.0**power)}. {_remedy(units.get(power))}"
+    return ""
+
+
+def _times(gain: float) -> str:
+    factor = max(gain, 1 / gain)
+    amount = f"{factor:,.0f}" if factor >= 100 else f"{factor:.3g}"
+    return f"{amount} times too {'large' if gain < 1 else 'small'}"

@@ -1,0 +1,228 @@
+"""Writing estimates and other tables, whole or not at all."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as parquet
+
+from gridinv.atomic import check_writable, whole
+from gridinv.errors import OutputError
+from gridinv.io.tables import PARQUET_SUFFIXES
+from gridinv.physics.arrays import Reals
+
+DECIMALS = {"vm_pu": 7, "va_degree": 6, "p_mw": 8, "q_mvar": 8, "vm_std_pu": 8, "va_std_degree": 7}
+"""The numeric columns, and their decimals in CSV: far finer than any meter, on any feeder."""
+_ROWS_AT_ONCE = 1 << 18  # bounds the memory that writing takes
+
+Target = str | Path | IO[str]
+
+
+class Estimates(Protocol):
+    """What is written of a result."""
+
+    @property
+    def vm_pu(self) -> pd.DataFrame: ...
+    @property
+    def va_degree(self) -> pd.DataFrame: ...
+    @property
+    def p_mw(self) -> pd.DataFrame: ...
+    @property
+    def q_mvar(self) -> pd.DataFrame: ...
+    @property
+    def vm_std_pu(self) -> pd.DataFrame: ...
+    @property
+    def va_std_degree(self) -> pd.DataFrame: ...
+    @property
+    def status(self) -> pd.Series: ...
+    @property
+    def domain(self) -> pd.Series: ...
+
+
+def check_target(target: Target) -> None:
+    """Raise OutputError if a table cannot be written there. Call it before long work."""
+    if isinstance(target, str | Path):
+        check_writable(target)
+        if Path(target).suffix.lower() not in (".csv", *PARQUET_SUFFIXES):
+            raise OutputError(f"Cannot write {target}: end its name in .csv or .parquet.")
+
+
+@contextmanager
+def estimates_writer(target: Target) -> Iterator[Callable[[Estimates], None]]:
+    """Yield a function that appends a result. A file appears only when the block succeeds."""
+    with _Sink.open(target) as sink:
+
+        def write(result: Estimates) -> None:
+            for columns in _estimates(result, sink):
+                sink.write(columns)
+
+        yield write
+
+
+def write_table(frame: pd.DataFrame, target: Target) -> None:
+    """Write a table with all its digits. The index is written only if it has a name."""
+    if any(frame.index.names):
+        frame = frame.reset_index()
+    step = max(1, 10 * _ROWS_AT_ONCE // max(1, frame.shape[1]))
+    with _Sink.open(target) as sink:
+        columns = {str(name): sink.column(cells) for name, cells in frame.items()}
+        for start in range(0, max(1, len(frame)), step):
+            sink.write({name: cells[start : start + step] for name, cells in columns.items()})
+
+
+class RowFormatter:
+    """Spells one snapshot's estimates as CSV, with no pandas or pyarrow on the way.
+
+    Args:
+        labels: `Grid.labels`.
+    """
+
+    def __init__(self, labels: pd.Index) -> None:
+        self.header = _line(["time", *_label_columns(labels), *DECIMALS, "status", "domain"]) + "\n"
+        numbers = ",".join(f"%.{decimals}f" for decimals in DECIMALS.values())
+        places = [_line(label if isinstance(label, tuple) else [label]) for label in labels]
+        self._places = places
+        self._numbers = "\n".join([f",{numbers},"] * len(places))
+
+    def __call__(self, time: str, values: Sequence[Reals], status: str, domain: str) -> str:
+        """The rows of a snapshot. `values` holds an array for each of `DECIMALS`, in that order."""
+        numbers = self._numbers % tuple(np.ravel(values, order="F").tolist())
+        start, end = _line([time, ""]), _line([status, domain]) + "\n"
+        rows = zip(self._places, numbers.replace("nan", "").split("\n"), strict=True)
+        return "".join([f"{start}{place}{row}{end}" for place, row in rows])
+
+
+def escape(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    risky = re.match(r"\s*'*[-=+@]", text) and not re.fullmatch(r"-[0-9]+(\.[0-9]+)?", text)
+    return f"'{text}" if risky else text
+
+
+def _line(cells: Sequence[object]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerow([escape(str(cell)) for cell in cells])
+    return text.getvalue().removesuffix("\r\n")
+
+
+def _label_columns(labels: pd.Index) -> dict[str, pd.Index]:
+    names = ("bus", "phase")[: labels.nlevels]
+    return {name: labels.get_level_values(level) for level, name in enumerate(names)}
+
+
+def _estimates(result: Estimates, sink: "_Sink") -> Iterator[dict[str, pa.Array]]:
+    """The result as columns with a row for each snapshot and node, a stretch at a time."""
+    count, width = result.vm_pu.shape
+    labels = {k: sink.column(v) for k, v in _label_columns(result.vm_pu.columns).items()}
+    time, status, domain = map(sink.column, (result.vm_pu.index, result.status, result.domain))
+    numbers = {name: getattr(result, name).to_numpy() for name in DECIMALS}
+    step = max(1, _ROWS_AT_ONCE // width)
+    for start in range(0, max(1, count), step):
+        part, height = slice(start, start + step), min(step, count - start)
+        snapshot = np.repeat(np.arange(height, dtype=np.int32), width)
+        node = np.tile(np.arange(width, dtype=np.int32), height)
+        yield {
+            "time": time[part].take(snapshot),
+            **{name: label.take(node) for name, label in labels.items()},
+            **{name: sink.numbers(v[part].ravel(), DECIMALS[name]) for name, v in numbers.items()},
+            "status": status[part].take(snapshot),
+            "domain": domain[part].take(snapshot),
+        }
+
+
+class _Sink:
+    """Where columns go, and how they are prepared for it."""
+
+    @staticmethod
+    @contextmanager
+    def open(target: Target) -> Iterator["_Sink"]:
+        if not isinstance(target, str | Path):
+            yield _Csv(lambda data: target.write(str(data, "utf-8")))
+            target.flush()
+            return
+        check_target(target)
+        with whole(target) as draft, draft.open("wb") as file, ExitStack() as stack:
+            is_csv = Path(target).suffix.lower() == ".csv"
+            yield _Csv(file.write) if is_csv else _Parquet(file, stack)
+
+    def column(self, cells: pd.Series | pd.Index) -> pa.Array:
+        raise NotImplementedError
+
+    def numbers(self, values: Reals, decimals: int) -> pa.Array:
+        raise NotImplementedError
+
+    def write(self, columns: dict[str, pa.Array]) -> None:
+        raise NotImplementedError
+
+
+class _Csv(_Sink):
+    def __init__(self, put: Callable[[Any], object]) -> None:
+        self._put, self._begun = put, False
+
+    def column(self, cells: pd.Series | pd.Index) -> pa.Array:
+        if cells.dtype.kind in "fiub":
+            return pa.array(cells, from_pandas=True)
+        codes, unique = pd.factorize(cells)
+        if cells.dtype.kind == "M" and unique.tz is None and not unique.microsecond.any():
+            texts = pa.array(unique.as_unit("s")).cast(pa.string())
+        else:
+            texts = pa.array([_line([cell, ""])[:-1] for cell in unique], pa.string())
+        return texts.take(pa.array(codes, mask=codes < 0))
+
+    def numbers(self, values: Reals, decimals: int) -> pa.Array:
+        rounded = np.round(values.astype(float), decimals) + 0.0  # the sum turns −0 into 0
+        return pa.array(rounded.astype(values.dtype), from_pandas=True)
+
+    def write(self, columns: dict[str, pa.Array]) -> None:
+        if not self._begun:
+            self._put(f"{_line(list(columns))}\n".encode())
+            self._begun = True
+        # Joined here, as pyarrow's own writer quotes every text or none.
+        *cells, last = (column.cast(pa.string()).fill_null("") for column in columns.values())
+        lines = pc.binary_join_element_wise(
+            *cells, pc.binary_join_element_wise(last, "\n", ""), ","
+        )
+        self._put(
+            pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[0].as_buffer()
+        )
+
+
+class _Parquet(_Sink):
+    def __init__(self, file: IO[bytes], stack: ExitStack) -> None:
+        self._file, self._stack = file, stack
+        self._writer: parquet.ParquetWriter | None = None
+
+    def column(self, cells: pd.Series | pd.Index) -> pa.Array:
+        if cells.dtype.kind != "O":
+            return pa.array(cells, from_pandas=True)
+        kind = pd.api.types.infer_dtype(cells)
+        if kind == "datetime":  # times with several offsets, and a column has one zone
+            return pa.array(pd.to_datetime(cells, utc=True))
+        if kind in ("integer", "floating", "mixed-integer-float", "boolean"):
+            return pa.array(cells, from_pandas=True)
+        codes, unique = pd.factorize(cells)
+        return pa.DictionaryArray.from_arrays(
+            pa.array(codes, pa.int32(), mask=codes < 0), pa.array(map(str, unique), pa.string())
+        )
+
+    def numbers(self, values: Reals, decimals: int) -> pa.Array:
+        missing = np.isnan(values)
+        return pa.array(values, mask=missing if missing.any() else None)
+
+    def write(self, columns: dict[str, pa.Array]) -> None:
+        table = pa.table(columns)
+        if self._writer is None:
+            repeated = [f.name for f in table.schema if not pa.types.is_floating(f.type)]
+            self._writer = self._stack.enter_context(
+                parquet.ParquetWriter(
+                    self._file, table.schema, use_dictionary=repeated, write_statistics=["time"]
+                )
+            )
+        self._writer.write_table(table.cast(self._writer.schema))

@@ -1,0 +1,201 @@
+"""Reading and writing the sensor table."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import inf, nextafter
+from pathlib import Path
+
+import pandas as pd
+
+from gridinv import limits
+from gridinv.errors import SensorError, listing
+from gridinv.estimator.names import bare
+from gridinv.estimator.units import unit_named, unit_scale
+from gridinv.io.numbers import Numbers
+from gridinv.io.results import write_table
+from gridinv.io.tables import open_table, unescape
+from gridinv.physics.grid import Grid, Label
+from gridinv.physics.sensors import QUANTITIES, Locator, Sensor
+
+_COLUMNS = (
+    "name",
+    "measurement_type",
+    "element_type",
+    "element",
+    "side",
+    "std_dev",
+    "phase",
+    "unit",
+)
+_REQUIRED = ("measurement_type", "element_type", "element", "std_dev")
+_HEADERS = {bare(column): column for column in _COLUMNS} | {"units": "unit", "phases": "phase"}
+_PHASES = str.maketrans("123", "abc", " -.,l")  # 1, L1, 1.2 and A-B are all in use
+
+Row = dict[str, str]
+
+
+def read_sensors(source: str | Path | pd.DataFrame, grid: Grid) -> tuple[Sensor, ...]:
+    """Read a CSV, Excel or Parquet file, or a table like `net.measurement`, and check it.
+
+    Raises:
+        SensorError: With every fault, by row.
+    """
+    where = "The sensor table" if isinstance(source, pd.DataFrame) else str(source)
+    rows = list(_rows(source, where))
+    if not rows:
+        raise SensorError(f"{where} has no sensors. Add a row for each.")
+    locator, numbers = Locator(grid), Numbers()
+    numbers.learn([row["std_dev"] for _, row in rows])
+    taken = {row["name"] for _, row in rows}
+    first: dict[str, object] = {}
+    sensors, problems = [], []
+    for number, row in rows:
+        sensor, faults = _sensor(row, locator, numbers)
+        if not sensor.name:
+            sensor = replace(sensor, name=_new_name(sensor, taken))
+        if sensor.name in first:
+            faults.append(f"row {first[sensor.name]} has this name too. Give each its own.")
+        if sensor.name == "time":
+            faults.append("the readings' time column has this name. Choose another.")
+        first.setdefault(sensor.name, number)
+        sensors.append(sensor)
+        problems += [f"{where}, row {number}, sensor {sensor.name!r}: {fault}" for fault in faults]
+    if problems:
+        raise SensorError(*problems)
+    return tuple(sensors)
+
+
+def sensor_table(sensors: Sequence[Sensor]) -> pd.DataFrame:
+    """The table that `read_sensors` reads. It has `phase` and `unit` only if they are used."""
+    rows = [{**vars(sensor), "std_dev": _written_std_dev(sensor)} for sensor in sensors]
+    table = pd.DataFrame(rows, columns=_COLUMNS)
+    return table.drop(columns=[name for name in ("phase", "unit") if (table[name] == "").all()])
+
+
+def write_sensors(sensors: Sequence[Sensor], path: str | Path) -> None:
+    """Write a CSV or Parquet file that reads back as the same sensors."""
+    write_table(sensor_table(sensors), path)
+
+
+def _written_std_dev(sensor: Sensor) -> float:
+    """`std_dev` in the sensor's own unit, such that scaling it gives the very same float."""
+    own = sensor.std_dev / sensor.scale
+    choices = (float(f"{own:.15g}"), own, nextafter(own, 0), nextafter(own, inf))
+    return next((choice for choice in choices if choice * sensor.scale == sensor.std_dev), own)
+
+
+def _rows(source: str | Path | pd.DataFrame, where: str) -> Iterator[tuple[object, Row]]:
+    """Each row that is not empty: its number, and its text under each of `_COLUMNS`."""
+    if isinstance(source, pd.DataFrame):
+        named = source.index.name == "name" and "name" not in source
+        frames = iter([source.reset_index() if named else source])
+    elif isinstance(source, str | Path):
+        frames = _frames(Path(source))
+    else:
+        raise SensorError(f"The sensors are a {type(source).__name__}. Give a path or a DataFrame.")
+    count = 0
+    for frame in frames:
+        columns = _columns(list(frame.columns), where)
+        frame = frame.iloc[:, list(columns.values())].dropna(how="all")
+        count += len(frame)
+        limits.SENSORS.check(count, where)
+        for number, *cells in frame.itertuples(name=None):
+            texts = ["" if pd.isna(cell) else unescape(str(cell)) for cell in cells]
+            if any(texts):
+                yield number, dict.fromkeys(_COLUMNS, "") | dict(zip(columns, texts, strict=True))
+
+
+def _frames(path: Path) -> Iterator[pd.DataFrame]:
+    if path.is_file():
+        limits.SENSOR_BYTES.check(path.stat().st_size, path)
+    table = open_table(path, lambda cells: sum(bare(c) in _HEADERS for c in cells), SensorError)
+    _columns(table.header, str(path))
+    for block in table.blocks():
+        cells = {k: column.to_pylist() for k, column in enumerate(block.columns)}
+        yield pd.DataFrame(cells, index=block.rows, dtype=object).set_axis(table.header, axis=1)
+
+
+def _columns(header: Sequence[object], where: str) -> dict[str, int]:
+    known = [(_HEADERS[bare(cell)], k) for k, cell in enumerate(header) if bare(cell) in _HEADERS]
+    names = [name for name, _ in known]
+    problems = [
+        f"{where} has the column {name} twice. Keep one."
+        for name in _COLUMNS
+        if names.count(name) > 1
+    ]
+    if missing := [name for name in _REQUIRED if name not in names]:
+        problems.append(
+            f"{where} has no column {listing(missing)}. Its columns are "
+            f"{listing(repr(str(cell)[:40]) for cell in header)}; it needs {listing(_COLUMNS[:6])}."
+        )
+    if problems:
+        raise SensorError(*problems)
+    return dict(known)
+
+
+def _sensor(row: Row, locator: Locator, numbers: Numbers) -> tuple[Sensor, list[str]]:
+    """A row's sensor, and what is wrong with it."""
+    faults = []
+    try:
+        std_dev = numbers.one(row["std_dev"])
+        if not 0 < std_dev < inf:
+            faults.append(f"std_dev is {row['std_dev']!r}. Give the meter's error, above zero.")
+    except ValueError as error:
+        std_dev = inf
+        faults.append(f"std_dev {error}")
+    side = "" if row["side"] in ("None", "nan", "-") else row["side"].lower()
+    sensor = Sensor(
+        name=row["name"],
+        measurement_type=row["measurement_type"].lower(),
+        element_type=row["element_type"].lower(),
+        element=_label(row["element"], locator.grid),
+        std_dev=std_dev,
+        side=_label(side, locator.grid),
+        phase=_phase(row["phase"]),
+    )
+    try:
+        locator.view(sensor)
+    except SensorError as error:
+        faults.append(str(error))
+    if row["unit"] and sensor.measurement_type in QUANTITIES:
+        try:
+            scale = unit_scale(sensor, row["unit"], locator)
+            unit = unit_named(row["unit"]) or ""
+            sensor = replace(sensor, std_dev=std_dev * scale, unit=unit, scale=scale)
+        except SensorError as error:
+            faults.append(str(error))
+    return sensor, list(dict.fromkeys(faults))
+
+
+def _label(text: str, grid: Grid) -> Label:
+    """An index or a name. A column of indices with a gap in it is saved as 3.0 for 3."""
+    index = re.fullmatch(r"(0|[1-9][0-9]{0,17})([.,]0{1,2})?", text)
+    if index is None:
+        return text
+    return index[1] if isinstance(grid.nodes[0].bus, str) else int(index[1])
+
+
+def _phase(text: str) -> str:
+    """The letters of the phases. A reading to neutral is one of its phase, and a total of none."""
+    text = re.sub(r"[.,]0$", "", text.lower())
+    if re.fullmatch(r"[-abcl123 .,]+[ng]?", text):
+        text = text.translate(_PHASES).rstrip("ng")
+    return "" if text in ("total", "all") else text
+
+
+def _new_name(sensor: Sensor, taken: set[str]) -> str:
+    parts = (
+        sensor.measurement_type,
+        sensor.element_type,
+        sensor.element,
+        sensor.side,
+        sensor.phase,
+    )
+    name = stem = "_".join(str(part) for part in parts if part != "")
+    count = 1
+    while name in taken:
+        count += 1
+        name = f"{stem}_{count}"
+    taken.add(name)
+    return name

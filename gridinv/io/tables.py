@@ -1,0 +1,256 @@
+"""Opening a CSV, Excel or Parquet file as a header and blocks of cells."""
+
+import csv
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as parquet
+
+from gridinv import limits
+from gridinv.errors import GridinvError, listing
+from gridinv.physics.arrays import Indices
+
+DELIMITERS = ",;\t|"
+PARQUET_SUFFIXES = (".parquet", ".pq")
+TITLE_ROWS = 50  # how far down the header may be
+_BLOCK_CELLS = 200_000  # with the next two: small beside a model, large beside a block's overhead
+_BLOCK_BYTES = 1 << 20
+_FEWEST_ROWS = 64
+
+Score = Callable[[Sequence[str]], int]
+"""How many of a row's cells are headers that the caller knows."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows: an array for each header, each row's number, and the share of the file read."""
+
+    columns: list[pa.Array]
+    rows: Indices
+    done: float
+
+
+def unescape(text: str) -> str:
+    """Trim a cell, and drop the apostrophe that keeps a spreadsheet from running it."""
+    return re.sub(r"^'(?='*[-=+@])", "", text.strip())
+
+
+def split(line: str, delimiter: str) -> list[str]:
+    """The cells of one line of CSV."""
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:  # a cell too long to be a header or a number
+        return [line]
+
+
+class Table:
+    """A file's header, found below any title, and the rows under it.
+
+    Attributes:
+        notes: What the user should know of how the file was read.
+    """
+
+    header: list[str]
+
+    def __init__(self, path: Path, score: Score, error: type[GridinvError]) -> None:
+        self.path, self.error = path, error
+        self.notes: dict[str, str] = {}
+        with self._guarded():
+            self.header = [unescape(cell) for cell in self._open(score)]
+        if not any(self.header):
+            raise error(f"{path} is empty. It needs a header, and rows under it.")
+
+    def blocks(self) -> Iterator[Block]:
+        """The rows, from the top at each call. Cells are text or null, except in Parquet."""
+        with self._guarded():
+            yield from self._blocks()
+
+    def _open(self, score: Score) -> list[str]:
+        raise NotImplementedError
+
+    def _blocks(self) -> Iterator[Block]:
+        raise NotImplementedError
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except GridinvError:
+            raise
+        except UnicodeDecodeError as error:
+            raise self.error(f"{self.path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+        except Exception as error:  # a damaged file makes its parser raise nearly anything
+            raise self.error(
+                f"{self.path} cannot be read: {str(error).strip().rstrip('.')}. "
+                "Check that it is a whole CSV, Excel (.xlsx) or Parquet file, or save it again."
+            ) from error
+
+    def _gather(
+        self, rows: Iterable[tuple[int, list[str]]], done: Callable[[int], float]
+    ) -> Iterator[Block]:
+        """Blocks from numbered rows of any length."""
+        width, rows = len(self.header), iter(rows)
+        while batch := list(islice(rows, max(_FEWEST_ROWS, _BLOCK_CELLS // width))):
+            problems = [
+                f"{self.path}, row {number}: it has more cells than the header's {width}. "
+                "Name every column, and quote any cell that holds the separator."
+                for number, cells in batch
+                if any(cell.strip() for cell in cells[width:])
+            ]
+            if problems:
+                raise self.error(*problems)
+            padded = (cells[:width] + [""] * (width - len(cells)) for _, cells in batch)
+            columns = [
+                pa.array([cell or None for cell in cells], pa.string())
+                for cells in zip(*padded, strict=True)
+            ]
+            yield Block(columns, np.array([number for number, _ in batch]), done(batch[-1][0]))
+
+
+def _rank(cells: Sequence[str], score: Score) -> tuple[int, int]:
+    """The header is the first row with the most known cells; failing that, the first wide one."""
+    return score([unescape(cell) for cell in cells]), min(sum(map(bool, cells)), 3)
+
+
+class _Csv(Table):
+    def _open(self, score: Score) -> list[str]:
+        with self.path.open(encoding="utf-8-sig") as file:
+            lines = list(islice(self._lines(file), TITLE_ROWS))
+        rows = [(split(line, d), k, d) for k, line in enumerate(lines or [""]) for d in DELIMITERS]
+        header, above, self._delimiter = max(rows, key=lambda row: _rank(row[0], score))
+        self._skip = above + 1
+        self._line_length = max(map(len, lines), default=0)
+        return header
+
+    def _lines(self, file: IO[str]) -> Iterator[str]:
+        while line := file.readline(limits.LINE_LENGTH.most + 1):
+            limits.LINE_LENGTH.check(len(line), self.path)
+            yield line
+
+    def _blocks(self) -> Iterator[Block]:
+        names = [str(k) for k in range(len(self.header))]
+        step = max(_BLOCK_BYTES, _FEWEST_ROWS * self._line_length)
+        last, size = self._skip, self.path.stat().st_size
+        try:
+            with arrow_csv.open_csv(
+                self.path,
+                arrow_csv.ReadOptions(
+                    column_names=names, skip_rows=self._skip, block_size=step, use_threads=False
+                ),
+                arrow_csv.ParseOptions(delimiter=self._delimiter, ignore_empty_lines=False),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            ) as reader:
+                for count, batch in enumerate(reader, 1):
+                    rows = np.arange(last + 1, last + 1 + len(batch))
+                    last += len(batch)
+                    yield Block(batch.columns, rows, min(1.0, count * step / size))
+        except pa.ArrowInvalid:  # pyarrow takes only rows of one length
+            with self.path.open(encoding="utf-8-sig") as file:
+                yield from self._gather(
+                    self._uneven(file, last), lambda _: file.buffer.tell() / size
+                )
+
+    def _uneven(self, file: IO[str], skip: int) -> Iterator[tuple[int, list[str]]]:
+        lines = islice(self._lines(file), skip, None)
+        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
+        named = max(k for k, header in enumerate(self.header, 1) if header)
+        for cells in reader:
+            number = skip + reader.line_num
+            if len(cells) < named and any(cell.strip() for cell in cells):
+                self.notes.setdefault(
+                    "short",
+                    f"Some rows are shorter than the header, first row {number}. Their last "
+                    "columns count as empty; check that the file was not cut off.",
+                )
+            yield number, cells
+
+
+class _Excel(Table):
+    def _open(self, score: Score) -> list[str]:
+        limits.EXCEL_BYTES.check(self.path.stat().st_size, self.path)
+        with zipfile.ZipFile(self.path) as archive:
+            unzipped = sum(part.file_size for part in archive.infolist())
+        limits.EXCEL_UNZIPPED_BYTES.check(unzipped, self.path)
+        with self._book() as book:
+            rows = [
+                (_rank(cells, score), cells, number, sheet.title)
+                for sheet in book.worksheets
+                for number, cells in islice(_sheet_rows(sheet), TITLE_ROWS)
+            ]
+        if not rows:
+            return []
+        _, header, self._skip, self._sheet = max(rows, key=lambda row: row[0])
+        others = {sheet: 0 for rank, *_, sheet in rows if rank[0] > 1 and sheet != self._sheet}
+        if others:
+            self.notes["sheets"] = f"Only sheet {self._sheet!r} was read, not {listing(others)}."
+        return header
+
+    @contextmanager
+    def _book(self) -> Iterator[Any]:
+        from openpyxl import load_workbook
+
+        with self.path.open("rb") as file:
+            with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
+                book = load_workbook(file, read_only=True, data_only=True)
+            with closing(book):
+                yield book
+
+    def _blocks(self) -> Iterator[Block]:
+        with self._book() as book:
+            sheet = book[self._sheet]
+            height = sheet.max_row or 1
+            rows = islice(_sheet_rows(sheet), self._skip, None)
+            yield from self._gather(rows, lambda number: min(1.0, number / height))
+
+
+def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    sheet.reset_dimensions()  # some programs record too small a range
+    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        yield number, ["" if cell is None else str(cell) for cell in row]
+
+
+class _Parquet(Table):
+    def _open(self, score: Score) -> list[str]:
+        schema = parquet.read_schema(self.path)
+        # pandas keeps an index that counts evenly in the metadata, and not as a column.
+        indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+        self._ranges = [index for index in indexes if isinstance(index, dict) and index["name"]]
+        names = ["" if name.startswith("__index_level_") else name for name in schema.names]
+        return names + [str(index["name"]) for index in self._ranges]
+
+    def _blocks(self) -> Iterator[Block]:
+        last, size = 0, max(_FEWEST_ROWS, _BLOCK_CELLS // len(self.header))
+        with parquet.ParquetFile(self.path, pre_buffer=False, buffer_size=1 << 16) as file:
+            for batch in file.iter_batches(size, use_threads=False):
+                rows = np.arange(last, last + len(batch))
+                last += len(batch)
+                counts = [pa.array(r["start"] + r["step"] * rows) for r in self._ranges]
+                yield Block(batch.columns + counts, rows + 1, last / file.metadata.num_rows)
+
+
+def open_table(source: str | Path, score: Score, error: type[GridinvError]) -> Table:
+    """Open a file as its suffix says. Faults in it are raised as `error`."""
+    path = Path(source)
+    if not path.is_file():
+        state = "is not an ordinary file" if path.exists() else "does not exist"
+        raise error(f"{path} {state}. Give the path of a CSV, Excel or Parquet file.")
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".xlsb", ".ods", ".json", ".gz", ".zip"):
+        raise error(f"{path}: {suffix} files are not read. Save it as .csv, .xlsx or .parquet.")
+    if suffix in PARQUET_SUFFIXES:
+        return _Parquet(path, score, error)
+    return (_Excel if suffix in (".xlsx", ".xlsm") else _Csv)(path, score, error)

@@ -1,0 +1,33 @@
+"""The stated limits. Each lies above real use, and input past one is refused at once."""
+
+from dataclasses import dataclass
+
+from gridinv.errors import LimitError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+    remedy: str
+
+    def check(self, amount: int, what: object) -> None:
+        """Raise LimitError if `amount` is too much. `what` names the file or the grid."""
+        if amount > self.most:
+            raise LimitError(
+                f"{what} has {amount:,} {self.unit}; the limit is {self.most:,}. {self.remedy}"
+            )
+
+
+NODES = Limit(50_000, "nodes", "Split the grid into its feeders.")
+SENSORS = Limit(50_000, "sensors", "Split the grid and its sensors into feeders.")
+VALUES = Limit(
+    500_000_000,  # 4 GB in float64
+    "values to hold in memory at once",
+    "Use fewer snapshots at a time. A CSV or Parquet file in time order streams at any length.",
+)
+GRID_BYTES = Limit(500_000_000, "bytes", "Split the grid into its feeders, or drop its results.")
+SENSOR_BYTES = Limit(100_000_000, "bytes", "Check that it is the sensor table.")
+EXCEL_BYTES = Limit(200_000_000, "bytes", "Save it as CSV or Parquet.")
+EXCEL_UNZIPPED_BYTES = Limit(1_000_000_000, "bytes when unzipped", "Save it as CSV or Parquet.")
+LINE_LENGTH = Limit(10_000_000, "or more characters in a line", "Check that it is a CSV file.")
