@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import prelu
 
+from gridinv.errors import OptionError
+
 
 @dataclass(frozen=True, eq=False)
 class Chain:
@@ -30,11 +32,7 @@ class Chain:
     def __call__(self, values: Tensor) -> Tensor:
         """Map (*, width), or (networks, *, width) if there are several networks."""
         networks, width, _ = self.steps[0][0].shape
-        if values.shape[-1] != width or (networks > 1 and len(values) != networks):
-            expected = f"({networks}, ..., {width})" if networks > 1 else f"(..., {width})"
-            raise ValueError(f"Expected the shape {expected}, not {tuple(values.shape)}.")
-        rows = values.numel() // (networks * width)
-        h = values.reshape(networks, rows, width).mT.contiguous()
+        h = as_rows(values, networks, width).mT.contiguous()
         for weight, bias, slopes in self.steps:
             if self.bend_first:
                 h = torch.baddbmm(bias, weight, _bend(h, slopes))
@@ -49,6 +47,15 @@ class Chain:
             for step in self.steps
         )
         return Chain(tuple((w, b, s) for w, b, s in steps), self.bend_first)
+
+
+def as_rows(values: Tensor, networks: int, width: int) -> Tensor:
+    """Reshape (*, width), or (networks, *, width), to (networks, rows, width)."""
+    shape = tuple(values.shape)
+    if shape[-1:] != (width,) or (networks > 1 and shape[:-1][:1] != (networks,)):
+        expected = f"({networks}, ..., {width})" if networks > 1 else f"(..., {width})"
+        raise OptionError(f"The network takes the shape {expected}, not {shape}.")
+    return values.reshape(networks, values.numel() // (networks * width), width)
 
 
 def _bend(h: Tensor, slopes: Tensor) -> Tensor:

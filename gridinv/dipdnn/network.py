@@ -12,10 +12,11 @@ from torch.linalg import matrix_norm, solve_triangular
 from torch.nn.functional import pad
 
 from gridinv.dipdnn.chain import Chain
+from gridinv.errors import OptionError
 
 # The spread of the triangular entries at the start, times √width. It points the kinks of
 # successive layers in different directions, and leaves their product well conditioned.
-_START_SPREAD = 0.3
+_START_SPREAD = 0.5
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class DipDNN(nn.Module):
     def __init__(self, width: int, depth: int, *, networks: int = 1, seed: int = 0) -> None:
         super().__init__()
         if min(width, depth, networks) < 1:
-            raise ValueError("The width, the depth and the number of networks must be at least 1.")
+            raise OptionError("The width, the depth and the number of networks must be at least 1.")
         self.width, self.depth, self.networks = width, depth, networks
         generator = torch.Generator().manual_seed(seed)
         # Two triangles share a square. The first square holds R, with log D on its diagonal.
@@ -101,12 +102,14 @@ class DipDNN(nn.Module):
         return torch.cat([self.offset, self.knots]), pad(self.knots, (0, 0, 0, 0, 0, 1))
 
     def forward_chain(self, maps: Maps) -> Chain:
+        """f, with the gains e^−a and the knots folded into the affine maps."""
         before, knots = self._shifts()
         gain = (-self.bends).exp()
         biases = gain * ((maps.direct * before[..., None, :]).sum(-1) - knots)
         return Chain.of(gain[..., None] * maps.direct, biases, gain**-2, bend_first=False)
 
     def inverse_chain(self, maps: Maps) -> Chain:
+        """f⁻¹, folded in the same way."""
         before, knots = self._shifts()
         gain = self.bends.exp()
         biases = (maps.undone * knots[..., None, :]).sum(-1) - before

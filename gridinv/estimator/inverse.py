@@ -15,33 +15,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy import linalg
 from torch import Tensor
 
 from gridinv.dipdnn import DipDNN, fit
-from gridinv.errors import GridError
-from gridinv.physics.arrays import Phasors, Reals
+from gridinv.dipdnn.training import BATCH
+from gridinv.estimator.modes import Modes, linearise
+from gridinv.physics.grid import Grid
 from gridinv.physics.network import Network
-from gridinv.physics.powerflow import Flow, power_flow
+from gridinv.physics.powerflow import Flow
 
-# More modes barely lower the error, and inference pays for each.
-MODES = 16
-# A grid of up to this many nodes is small, and gets the first depth. Others try the rest.
+# A grid of up to this many nodes is small: it needs fewer layers, and fewer steps.
 _SMALL_GRID = 32
-_SMALL_DEPTH, _DEPTHS = 3, (6, 8, 10)
+_SMALL_DEPTHS, _DEPTHS = (3,), (6, 8, 10)
+_SMALL_STEPS, _STEPS = 1000, 1500
+# Each depth is tried on the first switching state, for this share of the steps.
+_TRIAL = 0.2
 # A deeper network is slower at every estimate, so it must lower the error by this share.
-_DEEPER_GAIN = 0.05
-# The share of the steps that each depth gets on trial, with the first switching state alone.
-_TRIAL = 0.15
-# A mode with less than this share of the first mode's spread is not magnified to unit size.
-_FAINTEST_MODE = 1e-3
-# Movements of the voltage below this are the power flow's own rounding.
-_NOISE_PU = 1e-9
-# Keeps the regression from leaning on corrections that are all but zero.
-_RIDGE = 1e-6
-_POWER_STEPS = 2
-WHITEN = 1.0
-FIT: dict = {}
+_DEEPER_GAIN = 0.1
+# The switching states share this many rows a step, so that the time grows slowly with their number.
+_ROWS_A_STEP, _SMALLEST_BATCH = 4096, 64
+# The share of the progress reported that falls before the main training.
+_PREPARATION = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +83,7 @@ class Inverse:
     def restore(cls, network: Network, tensors: Mapping[str, Tensor]) -> "Inverse":
         """Rebuild the inverse of `network` from `tensors()`."""
         centre, offset, into, out = (tensors[name] for name in ("centre", "offset", "into", "out"))
-        state, linear = _linearise(network, centre.numpy())
+        state, linear = linearise(network, centre)
         weights = {
             name.removeprefix("network."): tensor
             for name, tensor in tensors.items()
@@ -100,99 +94,13 @@ class Inverse:
         return cls(centre, state + offset, offset, linear, into, out, learned, *errors)
 
 
-def states(network: Network, x: Phasors) -> Tensor:
-    """The states s of the solutions x, a row each."""
-    return _lay_out(network.probes(x), x[:, network.grid.shown])
-
-
-def _lay_out(probes: Phasors, v: Phasors) -> Tensor:
-    return torch.from_numpy(np.hstack([probes.real, probes.imag, v.real, v.imag]))
-
-
-def _linearise(network: Network, centre: Reals) -> tuple[Tensor, Tensor]:
-    """The state at `centre`, and its derivative (inputs, S)."""
-    flow = power_flow(network, centre[None], drawn=True)
-    if not flow.solved[0]:
-        raise GridError(
-            f"The power flow of grid {network.grid.name!r} does not converge at its average load. "
-            "Check the loads and the impedances."
-        )
-    slopes = network.sensitivity(flow.x[0], flow.y[0])
-    linear = _lay_out((network.probe @ slopes).T, slopes[network.grid.shown].T)
-    return states(network, flow.x)[0], linear.contiguous()
-
-
 def _bend(network: DipDNN, c: Tensor) -> Tensor:
     return network.inverse(c) - c
 
 
-class Modes:
-    """One switching state's linearised power flow and the top modes of its voltages.
-
-    Attributes:
-        state, linear: The state at `centre` and its derivative.
-        voltages: Where v lies in s.
-        basis: (2 · nodes, width), orthonormal.
-        spread: (width,). What one unit of each mode is, in pu.
-    """
-
-    def __init__(self, network: Network, training: Flow, rng: np.random.Generator) -> None:
-        self.network = network
-        self.voltages = slice(2 * network.probe.shape[0], None)
-        self.centre = torch.from_numpy(training.y[training.solved].mean(axis=0))
-        self.state, self.linear = _linearise(network, self.centre.numpy())
-        v = self.centred(training)[1][:, self.voltages]
-        width = min(MODES, len(self.centre), *v.shape)
-        self.basis = torch.from_numpy(_top_directions(v.numpy(), width, rng))
-        spread = (v @ self.basis).square().mean(0).sqrt()
-        self.spread = spread.clamp_min(max(_FAINTEST_MODE * float(spread[0]), _NOISE_PU))
-        self.spread = self.spread**WHITEN * self.spread[0] ** (1 - WHITEN)
-        self.into = self.linear[:, self.voltages] @ self.basis / self.spread
-
-    def centred(self, flow: Flow) -> tuple[Tensor, Tensor]:
-        """y − centre and s − state, for the snapshots that were solved."""
-        y, x = flow.y[flow.solved], flow.x[flow.solved]
-        return torch.from_numpy(y) - self.centre, states(self.network, x) - self.state
-
-    def pairs(self, flow: Flow) -> tuple[Tensor, Tensor]:
-        """The top modes as they are, and as the linearised power flow predicts them."""
-        y, s = self.centred(flow)
-        return s[:, self.voltages] @ self.basis / self.spread, y @ self.into
-
-    def complete(self, network: DipDNN, training: Flow, validation: Flow) -> Inverse:
-        """The inverse around a trained network, or the linear part alone if that is better."""
-        offset, out = self._regress(network, training)
-        y, s = self.centred(validation)
-        missed = s[:, self.voltages] - y @ self.linear[:, self.voltages]
-        added = (offset + _bend(network, y @ self.into) @ out)[:, self.voltages]
-        error, plain = (float((2 * e.square().mean()).sqrt()) for e in (missed - added, missed))
-        parts = (self.centre, self.state + offset, offset, self.linear, self.into, out)
-        inverse = Inverse(*parts, network, error, plain)
-        if error < plain:
-            return inverse
-        identity = DipDNN(network.width, network.depth).double().requires_grad_(False)
-        nothing = {"offset": torch.zeros_like(offset), "out": torch.zeros_like(out)}
-        return replace(inverse, base=self.state, network=identity, error=plain, **nothing)
-
-    def _regress(self, network: DipDNN, training: Flow) -> tuple[Tensor, Tensor]:
-        """Fit the rest of the state to the network's corrections. The top modes take them whole."""
-        y, s = self.centred(training)
-        bend = _bend(network, y @ self.into)
-        features = torch.cat([torch.ones(len(y), 1), bend], dim=1)
-        gram = features.T @ features
-        gram += torch.diag(_RIDGE * gram.diagonal() + len(y) * _NOISE_PU**2)
-        fitted = torch.linalg.solve(gram, features.T @ s - features.T @ y @ self.linear)
-        top = torch.cat([torch.zeros(1, network.width), torch.diag(self.spread)])
-        fitted[:, self.voltages] += (top - fitted[:, self.voltages] @ self.basis) @ self.basis.T
-        return fitted[0].clone(), fitted[1:].clone()
-
-
-def _top_directions(rows: Reals, count: int, rng: np.random.Generator) -> Reals:
-    """The first right singular vectors, by a randomised SVD: linear in the size of `rows`."""
-    sketch = rng.standard_normal((rows.shape[1], min(2 * count, *rows.shape)))
-    for _ in range(_POWER_STEPS):
-        sketch = linalg.qr(rows.T @ (rows @ sketch), mode="economic")[0]
-    return sketch @ linalg.svd(rows @ sketch, full_matrices=False)[2][:count].T
+def depths(grid: Grid) -> tuple[int, ...]:
+    """The depths worth trying on `grid`, from the shallowest."""
+    return _SMALL_DEPTHS if len(grid.shown) <= _SMALL_GRID else _DEPTHS
 
 
 def train_inverses(
@@ -203,19 +111,70 @@ def train_inverses(
     seed: int,
     device: torch.device | str,
     progress: Callable[[float], None] | None = None,
-    steps: int = 1000,
+    steps: int | None = None,
 ) -> list[Inverse]:
-    """Train the inverse of each switching state of one grid, all at once."""
+    """Train the inverses of several switching states of one grid, all at once.
+
+    Args:
+        networks: The switching states. The first decides the depth, so make it the normal one.
+        training, validation: Snapshots for each, in any number. Unsolved ones are left out.
+        progress: Called now and then with the share of the work done.
+        steps: The steps of gradient descent. By default they suit the size of the grid.
+    """
+    report = progress or (lambda done: None)
+    candidates = depths(networks[0].grid)
+    if steps is None:
+        steps = _SMALL_STEPS if candidates == _SMALL_DEPTHS else _STEPS
     rng = np.random.default_rng(seed)
     modes = [Modes(network, flow, rng) for network, flow in zip(networks, training, strict=True)]
-    pairs = [own.pairs(flow) for own, flow in zip(modes, training, strict=True)]
-    rows = torch.arange(max(len(x) for x, _ in pairs))
-    x, y = (torch.stack([pair[k][rows % len(pair[k])] for pair in pairs]) for k in (0, 1))
-    weights = torch.stack([own.spread / own.spread[0] for own in modes])
-    depth = _SMALL_DEPTH if len(networks[0].grid.shown) <= _SMALL_GRID else _DEPTHS[1]
-    learned = DipDNN(x.shape[-1], depth, networks=len(modes), seed=seed).to(device)
-    fit(learned, x, y, steps=steps, weights=weights, seed=seed, progress=progress, **FIT)
-    parts = (one.to("cpu", torch.float64).requires_grad_(False) for one in learned.split())
-    return [
-        own.complete(*rest) for own, *rest in zip(modes, parts, training, validation, strict=True)
-    ]
+    trainer = _Trainer(modes, training, validation, seed, device)
+    depth = candidates[0]
+    if len(candidates) > 1:
+        first = replace(trainer, modes=modes[:1], training=training[:1], validation=validation[:1])
+        errors = [first.run(each, max(round(_TRIAL * steps), 1))[0].error for each in candidates]
+        depth = candidates[np.argmax((1 - _DEEPER_GAIN) * np.array(errors) <= min(errors))]
+    return trainer.run(depth, steps, lambda done: report(1 - (1 - _PREPARATION) * (1 - done)))
+
+
+@dataclass(frozen=True)
+class _Trainer:
+    modes: Sequence[Modes]
+    training: Sequence[Flow]
+    validation: Sequence[Flow]
+    seed: int
+    device: torch.device | str
+
+    def run(
+        self, depth: int, steps: int, progress: Callable[[float], None] | None = None
+    ) -> list[Inverse]:
+        pairs = [own.pairs(flow) for own, flow in zip(self.modes, self.training, strict=True)]
+        rows = torch.arange(max(len(x) for x, _ in pairs))  # shorter sets repeat
+        x, y = (torch.stack([pair[k][rows % len(pair[k])] for pair in pairs]) for k in (0, 1))
+        network = DipDNN(x.shape[-1], depth, networks=len(x), seed=self.seed)
+        fit(
+            network.to(self.device, torch.float32),
+            x,
+            y,
+            steps=steps,
+            batch=min(max(_ROWS_A_STEP // len(x), _SMALLEST_BATCH), BATCH),
+            weights=torch.stack([own.unit / own.unit[0] for own in self.modes]),
+            seed=self.seed,
+            progress=progress,
+        )
+        parts = zip(self.modes, network.split(), self.training, self.validation, strict=True)
+        return [_complete(*part) for part in parts]
+
+
+def _complete(modes: Modes, network: DipDNN, training: Flow, validation: Flow) -> Inverse:
+    """The inverse around a trained network, or the linear part alone if that is no worse."""
+    network = network.to("cpu", torch.float64).requires_grad_(False)
+    offset, out = modes.spread_out(network.inverse, training)
+    y, s = modes.centred(validation)
+    missed = s[:, modes.voltages] - y @ modes.linear[:, modes.voltages]
+    added = offset[modes.voltages] + _bend(network, y @ modes.into) @ out[:, modes.voltages]
+    error, plain = (float((2 * e.square().mean()).sqrt()) for e in (missed - added, missed))
+    if not error < plain:  # NaN too
+        network = DipDNN(network.width, network.depth).double().requires_grad_(False)
+        offset, out, error = torch.zeros_like(offset), torch.zeros_like(out), plain
+    base = modes.state + offset
+    return Inverse(modes.centre, base, offset, modes.linear, modes.into, out, network, error, plain)

@@ -1,0 +1,121 @@
+"""The preconditioner of the learned inverse: the linearised power flow, and its top modes.
+
+The admittance matrix is too ill-conditioned for a network to learn its inverse. So the network
+sees the state only through the linearised power flow, and learns the small part that this misses.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy import linalg
+from torch import Tensor
+
+from gridinv.errors import GridError
+from gridinv.physics.arrays import Phasors, Reals
+from gridinv.physics.network import Network
+from gridinv.physics.powerflow import Flow, power_flow
+
+# More modes barely lower the error, and every estimate pays for each.
+MODES = 16
+# A mode's unit is never less than that of a mode with this share of the first one's spread.
+_FAINTEST_MODE = 1e-3
+# Movements of the voltage below this are the power flow's own rounding.
+_NOISE_PU = 1e-9
+# Keeps the regression from leaning on corrections that all but repeat each other.
+_RIDGE = 1e-6
+# Enough for the randomised SVD, since the spread falls fast from mode to mode.
+_POWER_STEPS = 2
+
+
+def states(network: Network, x: Phasors) -> Tensor:
+    """The states s = [Re probes, Im probes, Re v, Im v] of the solutions x, a row each."""
+    return _lay_out(network.probes(x), x[:, network.grid.shown])
+
+
+def _lay_out(probes: Phasors, v: Phasors) -> Tensor:
+    return torch.from_numpy(np.hstack([probes.real, probes.imag, v.real, v.imag]))
+
+
+def linearise(network: Network, centre: Tensor) -> tuple[Tensor, Tensor]:
+    """The state at the inputs `centre`, and its derivative (inputs, S)."""
+    flow = power_flow(network, centre.numpy()[None], drawn=True)
+    _require_solution(network, flow)
+    slopes = network.sensitivity(flow.x[0], flow.y[0])
+    linear = _lay_out((network.probe @ slopes).T, slopes[network.grid.shown].T)
+    return states(network, flow.x)[0], linear.contiguous()
+
+
+def _require_solution(network: Network, flow: Flow) -> None:
+    if not flow.solved.any():
+        raise GridError(
+            f"The power flow of grid {network.grid.name!r} does not converge at the loads that "
+            "training uses. Check the loads and the impedances."
+        )
+
+
+class Modes:
+    """The preconditioner of one switching state. Snapshots that were not solved are left out.
+
+    Attributes:
+        centre: The mean of the training inputs.
+        state, linear: The state at `centre`, and its derivative.
+        voltages: Where v lies in s.
+        basis: (2 · nodes, width). The orthonormal directions in which v moves most.
+        unit: (width,). What one unit of each mode is, in pu: the geometric mean of its spread and
+            the first mode's. That trains better than either equal units or equal spreads.
+        into: (inputs, width). The modes that the linearised power flow predicts.
+    """
+
+    def __init__(self, network: Network, training: Flow, rng: np.random.Generator) -> None:
+        _require_solution(network, training)
+        self.network = network
+        self.voltages = slice(2 * network.probe.shape[0], None)
+        self.centre = torch.from_numpy(training.y[training.solved].mean(axis=0))
+        self.state, self.linear = linearise(network, self.centre)
+        v = self.centred(training)[1][:, self.voltages]
+        width = min(MODES, len(self.centre), v.shape[1])
+        self.basis = torch.from_numpy(_top_directions(v.numpy(), width, rng))
+        spread = (v @ self.basis).square().mean(0).sqrt().clamp_min(_NOISE_PU)
+        self.unit = (spread.clamp_min(_FAINTEST_MODE * spread[0]) * spread[0]).sqrt()
+        self.into = self.linear[:, self.voltages] @ self.basis / self.unit
+
+    def centred(self, flow: Flow) -> tuple[Tensor, Tensor]:
+        """y − centre and s − state."""
+        _require_solution(self.network, flow)
+        y, x = flow.y[flow.solved], flow.x[flow.solved]
+        return torch.from_numpy(y) - self.centre, states(self.network, x) - self.state
+
+    def pairs(self, flow: Flow) -> tuple[Tensor, Tensor]:
+        """The top modes as they are, and as the linearised power flow predicts them."""
+        y, s = self.centred(flow)
+        return s[:, self.voltages] @ self.basis / self.unit, y @ self.into
+
+    def spread_out(self, inverse: Callable[[Tensor], Tensor], flow: Flow) -> tuple[Tensor, Tensor]:
+        """The offset (S,) and the matrix (width, S) that carry inverse(c) − c to the whole state.
+
+        The top modes take their corrections as they are. The rest of the state is fitted to them
+        by least squares, in which a snapshot that `inverse` misses by far counts for less.
+        """
+        y, s = self.centred(flow)
+        c = y @ self.into
+        corrected = inverse(c)
+        missed = (s[:, self.voltages] @ self.basis - corrected * self.unit).norm(dim=1)
+        trust = 1 / (1 + missed / (missed.median() + _NOISE_PU))
+        features = torch.cat([torch.ones_like(c[:, :1]), corrected - c], dim=1)
+        weighted = features.T * trust
+        gram = weighted @ features
+        gram += torch.diag(_RIDGE * gram.diagonal() + len(y) * _NOISE_PU**2)
+        fitted = torch.linalg.solve(gram, weighted @ s - weighted @ y @ self.linear)
+        top = torch.cat([torch.zeros_like(c[:1]), torch.diag(self.unit)])
+        fitted[:, self.voltages] += (top - fitted[:, self.voltages] @ self.basis) @ self.basis.T
+        return fitted[0].clone(), fitted[1:].clone()
+
+
+def _top_directions(rows: Reals, count: int, rng: np.random.Generator) -> Reals:
+    """The first right singular vectors, by a randomised SVD: linear in the size of `rows`."""
+    sketch = rng.standard_normal((rows.shape[1], min(2 * count, rows.shape[1])))
+    for _ in range(_POWER_STEPS):
+        sketch = linalg.qr(rows.T @ (rows @ sketch), mode="economic")[0]
+    small = rows @ sketch
+    return sketch @ linalg.svd(small.T @ small)[0][:, :count]
