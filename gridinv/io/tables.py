@@ -53,6 +53,28 @@ def split(line: str, delimiter: str) -> list[str]:
         return [line]
 
 
+def lines(file: IO[str], source: object) -> Iterator[str]:
+    """Each line as soon as it is there."""
+    while line := file.readline(limits.LINE_LENGTH.most + 1):
+        limits.LINE_LENGTH.check(len(line), source)
+        yield line
+
+
+@contextmanager
+def located(source: object) -> Iterator[None]:
+    """Put the file's name before each fault that lacks it."""
+    try:
+        yield
+    except GridinvError as error:
+        problems = [
+            problem
+            if problem.startswith((f"{source} ", f"{source},"))
+            else f"{source}{',' if problem.startswith('row ') else ':'} {problem}"
+            for problem in error.problems
+        ]
+        raise type(error)(*problems) from error.__cause__
+
+
 class Table:
     """A file's header, found below any title, and the rows under it.
 
@@ -125,17 +147,12 @@ def _rank(cells: Sequence[str], score: Score) -> tuple[int, int]:
 class _Csv(Table):
     def _open(self, score: Score) -> list[str]:
         with self.path.open(encoding="utf-8-sig") as file:
-            lines = list(islice(self._lines(file), TITLE_ROWS))
-        rows = [(split(line, d), k, d) for k, line in enumerate(lines or [""]) for d in DELIMITERS]
+            top = list(islice(lines(file, self.path), TITLE_ROWS))
+        rows = [(split(line, d), k, d) for k, line in enumerate(top or [""]) for d in DELIMITERS]
         header, above, self._delimiter = max(rows, key=lambda row: _rank(row[0], score))
         self._skip = above + 1
-        self._line_length = max(map(len, lines), default=0)
+        self._line_length = max(map(len, top), default=0)
         return header
-
-    def _lines(self, file: IO[str]) -> Iterator[str]:
-        while line := file.readline(limits.LINE_LENGTH.most + 1):
-            limits.LINE_LENGTH.check(len(line), self.path)
-            yield line
 
     def _blocks(self) -> Iterator[Block]:
         names = [str(k) for k in range(len(self.header))]
@@ -165,8 +182,8 @@ class _Csv(Table):
                 )
 
     def _uneven(self, file: IO[str], skip: int) -> Iterator[tuple[int, list[str]]]:
-        lines = islice(self._lines(file), skip, None)
-        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
+        rest = islice(lines(file, self.path), skip, None)
+        reader = csv.reader(rest, delimiter=self._delimiter, skipinitialspace=True)
         named = max(k for k, header in enumerate(self.header, 1) if header)
         for cells in reader:
             number = skip + reader.line_num

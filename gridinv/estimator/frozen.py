@@ -1,0 +1,82 @@
+"""Finding meters that are stuck at one value."""
+
+from math import erf, log, sqrt
+
+import numpy as np
+
+from gridinv.physics.arrays import Flags, Indices, Reals
+
+_FALSE_ALARMS = 1e-5  # the chance that a clean snapshot starts a run that is called frozen
+_LEAST_CHANCE = 0.02  # of a repeat: any historian writes a value twice now and then
+_COARSE = 0.68  # a chance of repeating above this means steps of over 2 std_dev
+_LEVELS = 8  # distinct values, from which on their smallest gap is the resolution
+_SAMPLE = 2000  # values that the resolution is taken from
+
+
+def frozen(values: Reals, std_dev: Reals, scale: Reals | None = None) -> Flags:
+    """Flag the readings that repeat a value for too long to be chance, while other meters move.
+
+    A steady quantity with noise σ, rounded to steps of r, repeats its value with a chance of at
+    most p = erf(r / (2√2 σ)). Where the column's other runs show a higher chance, as with a dead
+    band or a slow meter, p is that. A run of k repeats is frozen if pᵏ is negligible. Its first
+    value stays good, and a run of zeros is never frozen.
+
+    Args:
+        values: (snapshots, sensors), in time order, NaN where missing.
+        std_dev: (sensors,), in the units of `values`.
+        scale: Each `Sensor.scale`, so that the decimals can be seen as they were written.
+    """
+    flags = np.zeros(values.shape, dtype=bool)
+    same = values[1:] == values[:-1]
+    twice = same[1:] & same[:-1]
+    if not twice.any():
+        return flags
+    suspects = np.flatnonzero((twice & (values[2:] != 0)).any(axis=0))
+    known = ~np.isnan(values)
+    moved = (~same & known[1:] & known[:-1]).any(axis=1)
+    moves = np.concatenate([[0], np.cumsum(moved)])
+    risk = _FALSE_ALARMS / values.shape[1]
+    for k in suspects:
+        rows = np.flatnonzero(known[:, k])
+        unit = 1.0 if scale is None else scale[k]
+        for first, last in _runs(values[rows, k] / unit, moves[rows], std_dev[k] / unit, risk):
+            flags[rows[first + 1 : last + 1], k] = True
+    return flags
+
+
+def _runs(column: Reals, moves: Indices, std_dev: float, risk: float) -> list[tuple[int, int]]:
+    """The ends of each frozen run. `moves` counts the snapshots so far in which any meter moved."""
+    firsts = np.flatnonzero(np.concatenate([[True], column[1:] != column[:-1]]))
+    lasts = np.append(firsts[1:], len(column)) - 1
+    live = column[firsts] != 0
+    firsts, lasts = firsts[live], lasts[live]
+    repeats = np.minimum(moves[lasts] - moves[firsts], lasts - firsts)
+    by_noise = erf(_resolution(column[firsts[:_SAMPLE]]) / (2 * sqrt(2) * std_dev))
+    chance = max(_LEAST_CHANCE, by_noise, _chance_seen(repeats))
+    if chance >= 1 or (len(firsts) == 1 and by_noise > _COARSE):  # a set point, or a coarse meter
+        return []
+    stuck = repeats > log(risk) / log(chance)
+    return list(zip(firsts[stuck].tolist(), lasts[stuck].tolist(), strict=True))
+
+
+def _chance_seen(repeats: Indices) -> float:
+    """The chance of a repeat, without the longest run, by the lower of two estimates.
+
+    A few long freezes spoil the one from the mean, and a slow meter the one from the share of
+    runs that repeat at all.
+    """
+    others = np.delete(repeats, repeats.argmax())
+    if not len(others):
+        return 0.0
+    return float(min(np.mean(others > 0), others.mean() / (1 + others.mean())))
+
+
+def _resolution(values: Reals) -> float:
+    """The step that values are rounded to: their least gap or, of a few, their last decimal."""
+    levels = np.unique(values)
+    if len(levels) >= _LEVELS:
+        return float(np.diff(levels).min())
+    for decimals in range(-1, 7):
+        if np.allclose(levels, levels.round(decimals), rtol=2e-7, atol=0):  # float32's precision
+            return 10.0**-decimals
+    return 0.0

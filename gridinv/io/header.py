@@ -1,0 +1,72 @@
+"""What the columns of a file of readings hold."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gridinv.errors import ReadingError
+from gridinv.estimator.long import Pivot
+from gridinv.estimator.names import ROLES, Names, bare
+from gridinv.estimator.units import unit_named
+
+_BRACKETED = re.compile(r"(.*?)\s*[(\[]([^()\[\]]{1,40})[)\]]")
+
+
+def known_cells(cells: Sequence[str], names: Names) -> int:
+    """How many of a row's cells would make sense in the header."""
+    found = {_name_and_unit(cell, names)[0] for cell in cells if cell}
+    return sum(names.find(name) is not None or bare(name) in ROLES for name in found)
+
+
+def _name_and_unit(cell: str, names: Names) -> tuple[str, str]:
+    """Split `v_83 [kV]`, and drop the remark from `Time (local)`."""
+    match = _BRACKETED.fullmatch(cell) if cell.endswith((")", "]")) else None
+    if match is None or names.find(cell) is not None:
+        return cell, ""
+    if ROLES.get(bare(match[1])) in ("time", "date"):
+        return match[1], ""
+    return (match[1], match[2]) if unit_named(match[2]) else (cell, "")
+
+
+class Header:
+    """A header, matched to the sensors.
+
+    Attributes:
+        roles: The column of `time`, `date` and `quality`; if `long`, of `name`, `value`, `unit`.
+        values: The columns that hold readings.
+        sensors: In a wide file, the sensor of each of those.
+        units: The unit that the header gives each of those, or "".
+        spare: The other columns.
+    """
+
+    def __init__(self, cells: Sequence[str], pivot: Pivot) -> None:
+        names, units = zip(*(_name_and_unit(cell, pivot.names) for cell in cells), strict=True)
+        unnamed = [k for k, name in enumerate(names) if re.fullmatch(r"(Unnamed: \d+)?", name)]
+        self.roles = pivot.names.roles(names)
+        self.long = "value" in self.roles
+        if "time" not in self.roles and unnamed[:1] == [0]:
+            # As pandas saves an index, or after a margin of empty columns.
+            first = next((k for k in range(len(names)) if k not in unnamed), 1)
+            self.roles["time"] = first - 1
+        rest = sorted(set(range(len(names))) - set(self.roles.values()))
+        if self.long:
+            self.values, self.spare, found = [self.roles["value"]], rest, []
+            problems = [
+                f"There are two {ROLES[bare(names[k])]} columns, one of them {names[k]!r}. Keep one."
+                for k in rest
+                if ROLES.get(bare(names[k])) in ("name", "value")
+            ]
+        else:
+            self.values = sorted(set(rest) - set(unnamed))
+            self.spare = sorted(set(rest) & set(unnamed))
+            found, problems = pivot.names.match([names[k] for k in self.values], "column")
+            if not found or (problems and "time" not in self.roles):
+                problems.insert(
+                    0, "The header must be time and the sensors' names, or time, name, value."
+                )
+        if problems:
+            raise ReadingError(*problems)
+        self.sensors = np.array(found, dtype=np.intp)
+        self.units = pd.Series([units[k] for k in self.values], dtype=object)

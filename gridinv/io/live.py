@@ -1,0 +1,113 @@
+"""Following wide CSV rows as they arrive, one snapshot a line."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import IO
+
+import numpy as np
+
+from gridinv.errors import ReadingError, listing
+from gridinv.estimator.long import Pivot, is_good
+from gridinv.io.header import Header, known_cells
+from gridinv.io.numbers import Numbers
+from gridinv.io.tables import DELIMITERS, TITLE_ROWS, lines, located, split, unescape
+from gridinv.physics.arrays import Reals
+from gridinv.physics.grid import Grid
+from gridinv.physics.sensors import Sensor
+
+_SOURCE = "Standard input"
+
+
+def follow(
+    stream: IO[str],
+    sensors: Sequence[Sensor],
+    *,
+    grid: Grid | None = None,
+    decimal: str | None = None,
+    note: Callable[[str], object] = warnings.warn,
+) -> Iterator[tuple[str, Reals]]:
+    """Yield each line's time, as written, and its readings in the sensors' order and own units.
+
+    A fault in the header is an error. A fault in a later line does not end the stream: what
+    cannot be read is missing (NaN), and `note` is told.
+    """
+    numbered, pivot, numbers = (
+        enumerate(lines(stream, _SOURCE), 1),
+        Pivot(sensors, grid),
+        Numbers(decimal),
+    )
+    with located(_SOURCE):
+        try:
+            cells, delimiter = _find_header(numbered, pivot)
+            header = Header(cells, pivot)
+            if header.long:
+                raise ReadingError("The rows must be wide: time, then a column for each sensor.")
+            if absent := sorted(set(range(len(sensors))) - set(header.sensors)):
+                note(f"These sensors have no column: {listing(sensors[k].name for k in absent)}.")
+            gains = pivot.gains(header.sensors, header.units)
+            clock = [header.roles[role] for role in ("date", "time") if role in header.roles]
+            count = 0
+            for number, line in numbered:
+                row = split(line, delimiter)
+                if not "".join(row).strip() or row[:2] == cells[:2]:
+                    continue
+                values = np.full(len(sensors), np.nan)
+                tell = partial(_tell, note, number)
+                values[header.sensors] = _values(row, cells, header, numbers, tell) * gains
+                values[np.isinf(values)] = np.nan
+                time = " ".join(unescape(row[k]) for k in clock if k < len(row))
+                yield time if clock else str(count), values
+                count += 1
+        except UnicodeDecodeError as error:
+            raise ReadingError("It is not UTF-8 text. Send CSV in UTF-8.") from error
+
+
+def _tell(note: Callable[[str], object], number: int, fault: str) -> None:
+    note(f"{_SOURCE}, row {number}: {fault}")
+
+
+def _find_header(numbered: Iterator[tuple[int, str]], pivot: Pivot) -> tuple[list[str], str]:
+    """The first line that is mostly known names, since no later one can be waited for."""
+    for number, line in numbered:
+        rows = [([unescape(c) for c in split(line.lstrip("\ufeff"), d)], d) for d in DELIMITERS]
+        cells, delimiter = max(
+            rows, key=lambda row: (known_cells(row[0], pivot.names), len(row[0]))
+        )
+        known, filled = known_cells(cells, pivot.names), sum(map(bool, cells))
+        if known > 1 or filled > 2 or (known and filled == len(cells) == 1):
+            return cells, delimiter
+        if number >= TITLE_ROWS:
+            break
+    raise ReadingError("There is no header. Begin with a line of time and the sensors' names.")
+
+
+def _values(
+    row: list[str], names: list[str], header: Header, numbers: Numbers, tell: Callable[[str], None]
+) -> Reals:
+    values = np.full(len(header.values), np.nan)
+    if len(row) <= max([header.values[-1], *header.roles.values()]) or any(row[len(names) :]):
+        tell(f"it has {len(row)} cells and the header {len(names)}, so none of it is used.")
+        return values
+    try:
+        if "quality" in header.roles and not is_good(row[header.roles["quality"]]):
+            tell("its quality flag is bad, so none of it is used.")
+            return values
+    except ReadingError as error:
+        tell(str(error))
+        return values
+    cells = [row[k] for k in header.values]
+    numbers.learn(cells)
+    if numbers.mark != "," and "_" not in "".join(cells):  # Python takes 1_0 for 10
+        try:
+            return np.array([float(cell) for cell in cells])
+        except ValueError:
+            pass
+    for k, cell in enumerate(cells):
+        try:
+            values[k] = numbers.one(cell)
+        except ValueError as error:
+            tell(f"column {names[header.values[k]]!r} counts as missing. {error}")
+        if numbers.words.get(cell.strip()) == 1:
+            tell(f"the word {cell.strip()!r} counts as missing, here and from now on.")
+    return values
