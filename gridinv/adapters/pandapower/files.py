@@ -1,13 +1,95 @@
-"""Reading a pandapower `.json` file."""
+"""Reading a pandapower `.json` file without running what it names.
 
+pandapower's reader imports each module that a file names, and opens a path that stands in place
+of a table. So the file is first parsed as plain data, and only the checked data goes on to it.
+"""
+
+import json
 from pathlib import Path
 from typing import Any
 
-import pandapower as pp
+from gridinv.errors import GridError, LimitError
 
-from gridinv.adapters.pandapower.tables import quiet
+MOST_BYTES = 256 * 2**20
+
+# What pandapower writes from its data libraries: exact modules, as some others run code on import.
+_LIBRARIES = {
+    "builtins",
+    "geojson",
+    "geopandas.geodataframe",
+    "networkx",
+    "numpy",
+    "pandas",
+    "pandas.core.frame",
+    "pandas.core.series",
+    "pandas.core.indexes.base",
+    "pandas.core.indexes.datetimes",
+    "pandas.core.indexes.multi",
+    "pandas.core.indexes.numeric",
+    "pandas.core.indexes.range",
+    "shapely",
+}
+_BUILTINS = ("complex", "tuple", "set", "frozenset")
+# The classes whose `_object` is JSON text, which pandapower parses in its turn.
+_NESTED = ("DataFrame", "Series", "GeoDataFrame", "pandapowerNet")
 
 
 def read_net(path: Path) -> Any:
-    with quiet():
-        return pp.from_json_string(path.read_text(encoding="utf-8-sig"), convert=True)
+    """The network in a file that `pandapower.to_json` wrote, less its controllers."""
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise LimitError(
+                f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB for a grid. "
+                "Save it without profiles and results."
+            )
+        text = json.dumps(_checked(path.read_text(encoding="utf-8-sig"), path))
+    except OSError as error:
+        raise GridError(f"{path} cannot be read: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise _foreign(path, error) from error
+
+    import pandapower as pp
+
+    from gridinv.adapters.pandapower.tables import quiet
+
+    try:
+        with quiet():
+            net = pp.from_json_string(text)
+            if not isinstance(net, pp.pandapowerNet):
+                raise TypeError("it holds other data")
+            pp.convert_format(net)
+    except Exception as error:  # pandapower raises anything, down to UserWarning, on a bad file
+        raise _foreign(path, error) from error
+    return net
+
+
+def _foreign(path: Path, cause: Exception) -> GridError:
+    return GridError(
+        f"{path} is not a pandapower network ({str(cause)[:200]}). Save one with pandapower.to_json."
+    )
+
+
+def _checked(text: str, path: Path) -> Any:
+    return json.loads(text, object_hook=lambda entry: _checked_object(entry, path))
+
+
+def _checked_object(entry: dict[str, Any], path: Path) -> dict[str, Any] | None:
+    """The entry if it is data; None if it is one of pandapower's own objects, which go unused."""
+    if "_module" not in entry:
+        return entry
+    module, kind, content = str(entry["_module"]), entry.get("_class"), entry.get("_object")
+    own = module.split(".")[0] == "pandapower"
+    if not (own or module in _LIBRARIES) or (module == "builtins" and kind not in _BUILTINS):
+        raise GridError(
+            f"{path} names {kind!r} in the module {module!r}, which is outside pandapower and its "
+            "data libraries, so loading it could run code. Remove that object, often a "
+            "controller, and save the network again."
+        )
+    if isinstance(content, str) and (kind in _NESTED or content.lstrip().startswith(("{", "["))):
+        if not content.lstrip().startswith(("{", "[")):
+            raise GridError(
+                f"{path} gives {content[:80]!r} in place of a {kind}'s data. Other files are not "
+                "opened: save the network again with pandapower.to_json."
+            )
+        entry["_object"] = json.dumps(_checked(content, path))
+    return None if own and (module, kind) != ("pandapower.auxiliary", "pandapowerNet") else entry

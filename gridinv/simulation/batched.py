@@ -1,0 +1,53 @@
+"""True states from gridinv's own power flow, and the readings that sensors give of them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gridinv.errors import GridError, listing
+from gridinv.physics.grid import Grid
+from gridinv.physics.meters import Meters
+from gridinv.physics.network import Network
+from gridinv.physics.powerflow import power_flow
+from gridinv.physics.sensors import Sensor
+from gridinv.simulation.scenario import Scenario, Truth
+from gridinv.simulation.streams import stream
+
+# Whole states are held for this many snapshots at a time.
+_BLOCK = 2048
+
+
+def solve_batched(grid: Grid, sensors: Sequence[Sensor], scenario: Scenario) -> Truth:
+    """Solve a scenario in bulk. Raises `GridError` if any snapshot has no solution."""
+    y, count = scenario.y.astype(float), len(scenario.y)
+    voltage = np.empty((count, len(grid.shown)), dtype=complex)
+    exact, solved = np.empty((count, len(sensors))), np.empty(count, dtype=bool)
+    states, state_of = np.unique(scenario.closed, axis=0, return_inverse=True)
+    for k, closed in enumerate(states):
+        network = Network(grid, closed)
+        meters, alike = Meters(network, sensors), np.flatnonzero(state_of.ravel() == k)
+        for rows in np.split(alike, range(_BLOCK, len(alike), _BLOCK)):
+            flow = power_flow(network, y[rows])
+            y[rows], solved[rows], exact[rows] = flow.y, flow.solved, meters.read(flow.x, flow.y)
+            voltage[rows] = np.where(network.live[grid.shown], flow.x[:, grid.shown], np.nan)
+    if not solved.all():
+        raise unsolved(grid, scenario.time[~solved])
+    drawn = Scenario(scenario.time, y, scenario.closed)
+    return Truth(drawn, np.abs(voltage), np.angle(voltage, deg=True), exact)
+
+
+def unsolved(grid: Grid, times: pd.DatetimeIndex) -> GridError:
+    return GridError(
+        f"The power flow of grid {grid.name!r} does not converge at {listing(times, most=3)}. "
+        "The simulated load is likely more than the grid can carry: lower its nominal loads, or "
+        "choose another shift."
+    )
+
+
+def noisy(truth: Truth, sensors: Sequence[Sensor], seed: int) -> pd.DataFrame:
+    """The readings with Gaussian noise, in pandapower's units: a row a time, a column a sensor."""
+    noise = stream(seed, "noise").standard_normal(truth.exact.shape)
+    values = truth.exact + noise * [sensor.std_dev for sensor in sensors]
+    names = [sensor.name for sensor in sensors]
+    return pd.DataFrame(values, index=truth.scenario.time.rename("time"), columns=names)

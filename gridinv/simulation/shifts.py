@@ -1,0 +1,150 @@
+"""Scenarios: ordinary days, and the changes that nobody reports."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gridinv.errors import LimitError, OptionError, listing
+from gridinv.physics.arrays import Indices, Reals
+from gridinv.physics.grid import Grid
+from gridinv.simulation.equipment import Equipment
+from gridinv.simulation.profiles import ordinary_inputs, sunshine
+from gridinv.simulation.scenario import Scenario
+from gridinv.simulation.streams import Clock, stream, whole_number
+
+SHIFTS = {
+    "none": "nothing",
+    "solar": "a load",
+    "charging": "a load",
+    "transfer": "a tie that can take over load at sane voltages",
+    "transfer-2": "two different transfers",
+    "loop": "a tie that closes a loop",
+    "capacitor": "a switched capacitor",
+    "taps": "a tap changer",
+    "all": "nothing",
+    "random-taps": "a tap changer",
+    "hourly-taps": "a tap changer",
+    "two-transfers": "two ties that can take over load at once",
+}
+"""Each shift, and what a grid must have for it."""
+
+_ALL = ("solar", "charging", "transfer-2", "capacitor", "taps")
+_FIRST_TIME = "2025-05-05"  # a Monday, with enough sun to matter in a short run
+_QUARTER_HOUR = pd.Timedelta(minutes=15)
+_AFFECTED_SHARE = 0.4
+_SOLAR_PEAK, _CHARGER = 3, 2  # times the nominal load
+_TAP_REACH = 4
+# Two centuries of quarter-hours, which pandas' times can hold; and 800 MB of inputs.
+_MOST_QUARTER_HOURS = 7_000_000
+_MOST_VALUES = 100_000_000
+
+
+def make_scenario(
+    grid: Grid,
+    snapshots: int,
+    *,
+    seed: int,
+    shift: str = "none",
+    named: Mapping[str, Any] | None = None,
+    step: int = 1,
+    start: int = 0,
+) -> Scenario:
+    """Simulate what happens on a grid. A seed gives the same ordinary days under every shift.
+
+    Args:
+        shift: One of `SHIFTS`. `all` is solar, charging, transfer-2, capacitor and taps, as far
+            as the grid has the equipment.
+        named: For some shifts, the switches to `close` and `open` and the steps to `move` each
+            device by, all by name. Other shifts choose their own equipment.
+        step: Quarter-hours between snapshots. 35 spreads 1,000 snapshots over a year.
+        start: The first snapshot that the shift applies to.
+    """
+    if shift not in SHIFTS:
+        raise OptionError(f"Shift {shift!r} is unknown. Use one of {listing(SHIFTS, most=20)}.")
+    clock = _clock(
+        grid, whole_number("snapshots", snapshots, 1), whole_number("step", step, 1), seed
+    )
+    if whole_number("start", start, 0) >= snapshots:
+        raise OptionError(f"start is {start}, past the last of {snapshots} snapshots. Lower it.")
+    equipment = Equipment(grid, named)
+    if not _is_possible(equipment, shift):
+        raise OptionError(
+            f"Shift {shift!r} needs {SHIFTS[shift]}, which grid {grid.name!r} lacks. "
+            f"Use one of {listing(possible_shifts(grid, named=named), most=20)}."
+        )
+    y, closed = ordinary_inputs(grid, clock), np.tile(grid.closed, (snapshots, 1))
+    for part in _parts(equipment, shift):
+        if part in ("solar", "charging"):
+            y[start:, grid.layout.p] += _extra_power(grid, clock, part)[start:]
+        elif part in ("random-taps", "hourly-taps"):
+            y[start:, grid.layout.taps] = _tap_positions(grid, clock, part)[start:]
+        elif moves := equipment.moves(part):
+            closed[start:, list(moves.switches)] ^= True
+            for device, steps in moves.devices.items():
+                y[start:, grid.layout.devices.start + device] += steps
+    return Scenario(clock.time, y, closed)
+
+
+def possible_shifts(grid: Grid, *, named: Mapping[str, Any] | None = None) -> list[str]:
+    """The shifts that this grid has the equipment for."""
+    equipment = Equipment(grid, named)
+    return [shift for shift in SHIFTS if _is_possible(equipment, shift)]
+
+
+def _clock(grid: Grid, snapshots: int, step: int, seed: int) -> Clock:
+    most = min(_MOST_QUARTER_HOURS // step, _MOST_VALUES // grid.layout.size)
+    if snapshots > most:
+        raise LimitError(
+            f"{snapshots:,} snapshots are too many: the limit is {most:,} for grid {grid.name!r} "
+            "at this step. Simulate fewer, in several runs with different seeds."
+        )
+    time = pd.date_range(_FIRST_TIME, periods=snapshots, freq=step * _QUARTER_HOUR, name="time")
+    return Clock(time, step / 4, seed)
+
+
+def _is_possible(equipment: Equipment, shift: str) -> bool:
+    if shift in ("solar", "charging"):
+        return bool(_consumers(equipment.grid).any())
+    if shift in ("random-taps", "hourly-taps"):
+        return bool(equipment.grid.taps)
+    return shift in ("none", "all") or equipment.moves(shift) is not None
+
+
+def _parts(equipment: Equipment, shift: str) -> list[str]:
+    if shift != "all":
+        return [] if shift == "none" else [shift]
+    parts = [part for part in _ALL if _is_possible(equipment, part)]
+    return parts if "transfer-2" in parts else [*parts, "transfer"]
+
+
+def _consumers(grid: Grid) -> Reals:
+    """The nominal active power of each load that is a consumer, and 0 for the rest."""
+    return np.array([max(load.power.real, 0) * (load.role == "demand") for load in grid.loads])
+
+
+def _extra_power(grid: Grid, clock: Clock, shift: str) -> Reals:
+    """Unlisted solar panels or chargers, at some of the ports that have a consumer."""
+    nominal = _consumers(grid)
+    _, port = np.unique([load.port for load in grid.loads], axis=0, return_inverse=True)
+    port = port.ravel()
+    ports = stream(clock.seed, f"{shift} sites").permutation(np.unique(port[nominal > 0]))
+    nominal *= np.isin(port, ports[: max(round(_AFFECTED_SHARE * len(ports)), 1)])
+    if shift == "solar":
+        return -_SOLAR_PEAK * nominal * sunshine(clock, "panels", len(nominal))
+    return _CHARGER * nominal * (clock.wander("chargers", len(nominal), 4) > 0)
+
+
+def _tap_positions(grid: Grid, clock: Clock, shift: str) -> Indices:
+    """Positions within reach of normal: all drawn afresh, or each moving one step on the hour."""
+    normal, lowest, highest = np.array([(t.position, t.lowest, t.highest) for t in grid.taps]).T
+    low = np.maximum(lowest, normal - _TAP_REACH)
+    span = np.minimum(highest, normal + _TAP_REACH) - low
+    rng = stream(clock.seed, shift)
+    if shift == "random-taps":
+        return low + (rng.random((len(clock.time), len(normal))) * (span + 1)).astype(int)
+    hours = np.diff((np.arange(len(clock.time)) * clock.hours).astype(int), prepend=0)[:, None]
+    walk = np.cumsum(2 * rng.binomial(hours, 0.5, (len(hours), len(normal))) - hours, axis=0)
+    folded = (normal - low + walk) % np.maximum(2 * span, 1)  # the walk reflects at both ends
+    return low + np.minimum(folded, 2 * span - folded)
