@@ -61,7 +61,8 @@ class Modes:
         centre: The mean of the training inputs.
         state, linear: The state at `centre`, and its derivative.
         voltages: Where v lies in s.
-        basis: (2 · nodes, width). The orthonormal directions in which v moves most.
+        basis: (2 · nodes, width). The orthonormal directions in which v moves most. If there are
+            too few, the last are zero, so that nothing is added where v cannot move.
         unit: (width,). What one unit of each mode is, in pu: the geometric mean of its spread and
             the first mode's. That trains better than either equal units or equal spreads.
         into: (inputs, width). The modes that the linearised power flow predicts.
@@ -77,6 +78,7 @@ class Modes:
         width = min(MODES, len(self.centre), v.shape[1])
         self.basis = torch.from_numpy(_top_directions(v.numpy(), width, rng))
         spread = (v @ self.basis).square().mean(0).sqrt().clamp_min(_NOISE_PU)
+        self.basis *= spread > _NOISE_PU
         self.unit = (spread.clamp_min(_FAINTEST_MODE * spread[0]) * spread[0]).sqrt()
         self.into = self.linear[:, self.voltages] @ self.basis / self.unit
 
