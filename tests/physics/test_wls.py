@@ -30,7 +30,7 @@ def problem(count, *, sensors=None, closed=None, share=0.2, taps=0.0, seed=0):
     y = grid.nominal + spread * rng.standard_normal((count, len(spread)))
     flow = power_flow(meters.network, y)
     readings = meters.read(flow.x, flow.y) + meters.std_dev * rng.normal(size=(count, len(meters)))
-    return WLS(meters, grid.nominal, spread), spread, flow, readings
+    return WLS(meters, grid.nominal, spread, tolerance=1e-7), spread, flow, readings
 
 
 def by_scipy(meters, mean, spread, readings):

@@ -12,7 +12,7 @@ from gridinv.physics.wls.tangent import CRITICAL_SHARE, DRAWS, Gaps, is_exact
 # The chance that clean readings fail the χ² test; and again that one of them stands out.
 FALSE_ALARMS = 0.0015
 # With an error bar this wide, in pu or radians, a voltage is not determined at all.
-_UNDETERMINED = 1.0
+UNDETERMINED = 1.0
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Fit:
         normalised: Each residual over its own standard deviation; 0 for a reading that is
             missing, rejected or critical.
         cost, freedom: The weighted sum of squares, and its degrees of freedom.
-        fits: The cost passes the χ² test, and no normalised residual stands out.
+        fits: The readings' part of the cost passes the χ² test, and no normalised residual stands
+            out. The pseudo-measurements' part is not tested, as real loads move together.
         rejected: The readings that were left out as gross errors.
         steps: The iterations taken.
     """
@@ -104,11 +105,14 @@ def describe(gaps: Gaps, w: Reals, given: Given, steps: Indices) -> Fit:
     v = x[:, shown]
     vm_variance, va_variance, share = np.split(gaps.variance(), [len(shown), 2 * len(shown)], 1)
     vm_std, va_std = np.sqrt(vm_variance) * alive, np.sqrt(va_variance) * alive
-    solved = (steps > 0) & ~(np.maximum(vm_std, va_std) > _UNDETERMINED).any(axis=1)
+    solved = (steps > 0) & ~(np.maximum(vm_std, va_std) > UNDETERMINED).any(axis=1)
     normalised = normalise(w[at.mu].T, share, given.used.T)
-    cost = np.square(w[at.mu]).sum(axis=0) + at.weight @ np.square(w[at.y] - given.mean)
+    misfit = np.square(w[at.mu]).sum(axis=0)
+    cost = misfit + at.weight @ np.square(w[at.y] - given.mean)
     freedom = given.used.sum(axis=0) - gaps.tangent.noise.determined
-    likely = special.chdtrc(np.maximum(freedom, 1), cost) >= FALSE_ALARMS
+    likely = (
+        special.chdtrc(np.maximum((share * given.used.T).sum(axis=1), 1), misfit) >= FALSE_ALARMS
+    )
     nodes = [node for source in network.grid.sources for node in source.nodes]
     currents = [current for currents in network.variables.sources for current in currents]
     return Fit(

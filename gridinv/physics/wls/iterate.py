@@ -1,5 +1,7 @@
 """Two ways to the minimum: a chord iteration for many snapshots, and Gauss-Newton for one."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
@@ -17,6 +19,14 @@ _DIVERGED_PU = 3.0
 _LONGEST_STEP_PU = 0.3
 # Ties each free load to its flat voltage, as a share of the largest admittance there.
 _TIE = 1e3
+
+
+@dataclass(frozen=True)
+class Stop:
+    """An iteration ends once no voltage moves by more than `tolerance`, or after `most_steps`."""
+
+    tolerance: float
+    most_steps: int
 
 
 def starting_point(conditions: Conditions, mean: Reals) -> Reals:
@@ -54,7 +64,7 @@ def _watched(conditions: Conditions, w: Reals, seen: Phasors) -> Phasors:
     return np.concatenate([seen[: len(conditions.network.served)], sources])
 
 
-def chord(gaps: Gaps, start: Reals, given: Given, tolerance: float) -> tuple[Reals, Indices]:
+def chord(gaps: Gaps, start: Reals, given: Given, stop: Stop) -> tuple[Reals, Indices]:
     """Iterate on the exact conditions with one tangent for all snapshots.
 
     Returns:
@@ -66,14 +76,14 @@ def chord(gaps: Gaps, start: Reals, given: Given, tolerance: float) -> tuple[Rea
     active = np.flatnonzero(gaps.sound & _aligned(gaps.tangent, result, given))
     w, given = result.take(active, axis=1), given[active]
     seen = conditions.seen(w)
-    for count in range(1, _CHORD_STEPS + 1):
+    for count in range(1, min(_CHORD_STEPS, stop.most_steps) + 1):
         if not len(active):
             break
         before = _watched(conditions, w, seen)
         w += gaps.step(w, conditions.residual(w, seen, given), active)
         seen = conditions.seen(w)
         change = np.abs(_watched(conditions, w, seen) - before).max(axis=0)
-        done = (change <= tolerance) & (count > 1)
+        done = (change <= stop.tolerance) & (count > 1)
         going = ~done & (change < _DIVERGED_PU)
         if not going.all():
             result[:, active[done]], steps[active[done]] = w[:, done], count
@@ -92,7 +102,7 @@ def _aligned(tangent: Tangent, w: Reals, given: Given) -> Flags:
 
 
 def gauss_newton(
-    conditions: Conditions, start: Reals, given: Given, tolerance: float, most_steps: int
+    conditions: Conditions, start: Reals, given: Given, stop: Stop
 ) -> tuple[Reals, int]:
     """Damped Gauss-Newton for one snapshot, with a new tangent at each step.
 
@@ -103,7 +113,7 @@ def gauss_newton(
     """
     w = _held(conditions, start, given)
     used, damping, last = given.used[:, 0], 1.0, np.zeros(1, dtype=complex)
-    for count in range(1, most_steps + 1):
+    for count in range(1, stop.most_steps + 1):
         curved = bool(used[conditions.currents].any())
         try:
             tangent = Tangent(conditions, w[:, 0], used, dense=False, curved=curved)
@@ -120,6 +130,6 @@ def gauss_newton(
         damping, last = damping / 2 if undone else min(1.0, 1.2 * damping), move
         step[: conditions.a.start] *= min(damping, _LONGEST_STEP_PU / (length + TINY))
         w += step
-        if damping * length <= tolerance:
+        if damping * length <= stop.tolerance:
             return w, count
     return w, 0

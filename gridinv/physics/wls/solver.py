@@ -9,11 +9,11 @@ from gridinv.physics.arrays import Flags, Indices, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.wls.conditions import Conditions, Given
 from gridinv.physics.wls.fit import Fit, describe, normalise, residual_limit, unsolved
-from gridinv.physics.wls.iterate import chord, gauss_newton, starting_point
+from gridinv.physics.wls.iterate import Stop, chord, gauss_newton, starting_point
 from gridinv.physics.wls.tangent import Gaps, Tangent, is_exact
 
 # Snapshots are iterated in blocks of about this many values, which fit the cache,
-_BLOCK_VALUES = 2**16
+_BLOCK_VALUES = 2**17
 # and are shared out among tangents in batches of about this many, which bounds the memory.
 _BATCH_VALUES = 2**22
 # Snapshots that lack the same k readings get their own tangent once snapshots · k² passes this.
@@ -35,8 +35,9 @@ class WLS:
     Args:
         mean, spread: Over the inputs y. A spread of 0 holds an input at its mean, and one of
             inf leaves it free, with the mean as its starting value.
-        tolerance: The iteration ends once no voltage moves by more than this, in pu.
-        most_steps: The limit for Gauss-Newton.
+        tolerance: The iteration ends once no voltage moves by more than this, in pu. What
+            is left to go is then about a tenth of it.
+        most_steps: The limit for each iteration.
     """
 
     def __init__(
@@ -45,11 +46,11 @@ class WLS:
         mean: Reals,
         spread: Reals,
         *,
-        tolerance: float = 1e-7,
+        tolerance: float = 1e-6,
         most_steps: int = 50,
     ) -> None:
         self.meters, self.mean = meters, np.array(mean, dtype=float)
-        self._tolerance, self._most_steps = tolerance, most_steps
+        self._stop = Stop(tolerance, most_steps)
         self._conditions = Conditions(meters, np.asarray(spread, dtype=float))
         self._start = starting_point(self._conditions, self.mean)
 
@@ -128,7 +129,7 @@ class WLS:
         def attempt(tangent: Tangent, columns: Indices) -> None:
             part = given[columns]
             gaps = Gaps(tangent, part.used)
-            found, steps = chord(gaps, w.take(columns, axis=1), part, self._tolerance)
+            found, steps = chord(gaps, w.take(columns, axis=1), part, self._stop)
             record(gaps, columns, found, steps)
 
         def record(gaps: Gaps, columns: Indices, found: Reals, steps: Indices) -> None:
@@ -146,12 +147,12 @@ class WLS:
         while waiting.any():
             leader = np.flatnonzero(waiting)[:1]
             waiting[leader], own = False, given[leader]
-            found, steps = gauss_newton(at, w[:, leader], own, self._tolerance, self._most_steps)
+            found, steps = gauss_newton(at, w[:, leader], own, self._stop)
             if steps:
                 tangent = Tangent(at, found[:, 0], own.used[:, 0], dense=False)
                 record(Gaps(tangent, own.used), leader, found, np.array([steps]))
                 if len(followers := self._most_alike(given, leader, waiting)):
-                    complete = given.used[:, followers].any(axis=1)
+                    complete = np.any(given.used[:, followers], axis=1)
                     attempt(Tangent(at, found[:, 0], complete, dense=False), followers)
         fit.put(rows[lost], unsolved(at, int(lost.sum())))
 
@@ -162,7 +163,7 @@ class WLS:
         wild = size.max(axis=1, initial=0) > _WILD
         for tangent, columns in self._share_out(rest.used):
             part = rest[columns]
-            found = chord(Gaps(tangent, part.used), self._start[:, None], part, self._tolerance)
+            found = chord(Gaps(tangent, part.used), self._start[:, None], part, self._stop)
             wild[columns] &= found[1] > 0
         return wild
 

@@ -28,6 +28,8 @@ _EXACT_VALUES = 2e7
 # A sampled standard deviation is then good to 7%.
 DRAWS = 100
 _BALANCING_ROUNDS = 3
+# Smaller entries of the inverse would make subnormal products, which are slow.
+_NEGLIGIBLE = 1e-18
 # A reading that keeps less than this share of its variance in its residual is critical.
 CRITICAL_SHARE = 1e-8
 
@@ -58,6 +60,9 @@ def is_exact(conditions: Conditions) -> bool:
 class Tangent:
     """The factorised system at the unknowns w of one snapshot, with the readings `used`.
 
+    Attributes:
+        spread: The inputs' spreads as the matrix has them.
+
     Args:
         dense: Invert it, which pays for many snapshots on a small grid.
         curved: Add the curvature of currents that read less than their estimate. Without it,
@@ -71,7 +76,7 @@ class Tangent:
         self._x = conditions.state(w)
         power = np.abs(w[conditions.y][: conditions.network.grid.layout.q.stop]).sum()
         spread = np.where(conditions.free, _FREE_SPREAD * max(power, 1.0), conditions.spread)
-        self._spread = np.where(conditions.moving, spread, 1.0)
+        self.spread = np.where(conditions.moving, spread, 1.0)
         matrix = self._matrix(curved)
         self._scale = _balance(matrix)
         scale = sparse.diags_array(self._scale)
@@ -88,7 +93,7 @@ class Tangent:
         by_input, direct = by_input @ moving, weigh @ meters.direct @ moving
         blocks = [
             [-self._curvature(slope) if curved else None, None, by_state.T, reads.T],
-            [None, sparse.diags_array(-(self._spread**-2.0)), by_input.T, direct.T],
+            [None, sparse.diags_array(-(self.spread**-2.0)), by_input.T, direct.T],
             [by_state, by_input, None, None],
             [reads, direct, None, sparse.eye_array(len(meters))],
         ]
@@ -112,12 +117,16 @@ class Tangent:
 
     @cached_property
     def _inverse(self) -> Reals:
-        return self.conditions.lift.T @ self._solve_sparse(sparse.eye_array(self.conditions.size))
+        """Single precision will do: its error slows the iteration, and leaves the minimum."""
+        at = self.conditions
+        inverse = at.lift.T @ self._solve_sparse(sparse.eye_array(at.size))
+        inverse[np.abs(inverse) < _NEGLIGIBLE] = 0
+        return inverse if at.free.any() else inverse.astype(np.float32)
 
     def step(self, lack: Reals) -> Reals:
         """The change in w that makes up for `lack`, if the conditions were linear."""
         if self._dense:
-            return self._inverse @ lack
+            return self._inverse @ lack.astype(self._inverse.dtype, copy=False)
         return self.conditions.lift.T @ self._solve_sparse(lack)
 
     @cached_property
@@ -125,7 +134,7 @@ class Tangent:
         """Disturb each reading and pseudo-measurement by its own spread, and follow the effect."""
         at, exact = self.conditions, is_exact(self.conditions)
         size = np.zeros(at.size)
-        size[at.y], size[at.mu] = at.moving / self._spread, 1
+        size[at.y], size[at.mu] = at.moving / self.spread, 1
         causes = sparse.diags_array(size).tocsc()[:, np.flatnonzero(size)]
         if not exact:
             draws = np.random.default_rng(0).standard_normal((causes.shape[1], DRAWS))
@@ -133,7 +142,7 @@ class Tangent:
         solution = self._solve_sparse(causes)
         steps = at.lift.T @ solution
         effects = np.concatenate([*self._polar(solution), steps[at.mu]])
-        left = np.square(steps[at.y][at.free] / self._spread[at.free, None]).sum()
+        left = np.square(steps[at.y][at.free] / self.spread[at.free, None]).sum()
         readings = slice(at.moving.sum() if exact else DRAWS, None)
         return Noise(
             variance=np.square(effects).sum(axis=1),
@@ -181,7 +190,7 @@ class Gaps:
         """The step for the snapshots `columns`, whose unknowns are w."""
         step = self.tangent.step(lack)
         if self._width:
-            mu = self.tangent.conditions.mu
+            mu, step = self.tangent.conditions.mu, step.astype(float, copy=False)
             cells = self._which[columns], np.arange(len(columns))[:, None]
             shift = np.zeros_like(step[mu])
             shift[cells] = (self._inverse[columns] @ (w[mu] + step[mu])[cells][..., None])[..., 0]
