@@ -31,3 +31,9 @@ SENSOR_BYTES = Limit(100_000_000, "bytes", "Check that it is the sensor table.")
 EXCEL_BYTES = Limit(200_000_000, "bytes", "Save it as CSV or Parquet.")
 EXCEL_UNZIPPED_BYTES = Limit(1_000_000_000, "bytes when unzipped", "Save it as CSV or Parquet.")
 LINE_LENGTH = Limit(10_000_000, "or more characters in a line", "Check that it is a CSV file.")
+LEARNED_SIZE = Limit(
+    12_000_000,  # a model holds several dense matrices of this size for each domain
+    "nodes × loads",
+    "Use the method wls, which stays sparse, or split the grid into its feeders.",
+)
+LEARNED_SENSORS = Limit(4_000, "sensors", "Use the method wls, which stays sparse.")

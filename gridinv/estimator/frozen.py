@@ -17,9 +17,9 @@ def frozen(values: Reals, std_dev: Reals, scale: Reals | None = None) -> Flags:
     """Flag the readings that repeat a value for too long to be chance, while other meters move.
 
     A steady quantity with noise σ, rounded to steps of r, repeats its value with a chance of at
-    most p = erf(r / (2√2 σ)). Where the column's other runs show a higher chance, as with a dead
-    band or a slow meter, p is that. A run of k repeats is frozen if pᵏ is negligible. Its first
-    value stays good, and a run of zeros is never frozen.
+    most p = erf(r / (2√2 σ)). σ is `std_dev`, or less if the column moves less. Where its other
+    runs show a higher chance, as with a dead band or a slow meter, p is that. A run of k repeats
+    is frozen if pᵏ is negligible. Its first value stays good, and zeros are never frozen.
 
     Args:
         values: (snapshots, sensors), in time order, NaN where missing.
@@ -51,7 +51,11 @@ def _runs(column: Reals, moves: Indices, std_dev: float, risk: float) -> list[tu
     live = column[firsts] != 0
     firsts, lasts = firsts[live], lasts[live]
     repeats = np.minimum(moves[lasts] - moves[firsts], lasts - firsts)
-    by_noise = erf(_resolution(column[firsts[:_SAMPLE]]) / (2 * sqrt(2) * std_dev))
+    levels = column[firsts]
+    if len(levels) > 2:  # std_dev often stands for a meter's bias, and its noise is far less
+        moving = max(len(levels), (repeats + 1).sum() - repeats.max())
+        std_dev = min(std_dev, sqrt(np.square(np.diff(levels)).sum() / (2 * moving)) or std_dev)
+    by_noise = erf(_resolution(levels[:_SAMPLE]) / (2 * sqrt(2) * std_dev))
     chance = max(_LEAST_CHANCE, by_noise, _chance_seen(repeats))
     if chance >= 1 or (len(firsts) == 1 and by_noise > _COARSE):  # a set point, or a coarse meter
         return []

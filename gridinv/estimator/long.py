@@ -110,7 +110,8 @@ def _passes(time: Indices, sensor: Indices) -> Indices:
     rows = pd.DataFrame({"time": time, "sensor": sensor})
     nth = rows.groupby(["time", "sensor"]).cumcount().to_numpy()
     firsts, seconds = (np.bincount(time[nth == k], minlength=time.max() + 1) for k in (0, 1))
-    repeated = (2 * seconds > firsts)[time]
+    most = np.pad(2 * seconds > firsts, 1)
+    repeated = (most[1:-1] | ((seconds > 0) & (most[:-2] | most[2:])))[time]
     # The order of the rows, by time or by sensor, tells the passes apart even where one has gaps.
     runs = pd.Series(np.cumsum(np.diff(time, prepend=-1) != 0))
     by_time = runs.groupby(time).rank(method="dense").to_numpy(dtype=np.intp) - 1

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ def align(
 
 def unread(values: Reals, sensors: Sequence[Sensor]) -> list[str]:
     """The names of the sensors that have no reading at all in `values`."""
-    return [sensors[k].name for k in np.flatnonzero(np.isnan(values).all(axis=0))]
+    return [sensor.name for sensor in compress(sensors, np.isnan(values).all(axis=0))]
 
 
 @lru_cache(maxsize=16)
@@ -97,7 +98,7 @@ def _times(frame: pd.DataFrame, roles: dict[str, int]) -> pd.Index:
     times = frame[frame.columns[roles["time"]]]
     if "date" in roles:
         times = frame.iloc[:, roles["date"]].astype(str) + " " + times.astype(str)
-    return pd.Index(times.array, name="time", copy=True)
+    return pd.Index(times.array.copy(), dtype=times.dtype, name="time")
 
 
 def _from_long(

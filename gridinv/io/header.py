@@ -51,10 +51,11 @@ class Header:
             first = next((k for k in range(len(names)) if k not in unnamed), 1)
             self.roles["time"] = first - 1
         rest = sorted(set(range(len(names))) - set(self.roles.values()))
+        found: list[int] = []
         if self.long:
-            self.values, self.spare, found = [self.roles["value"]], rest, []
+            self.values, self.spare = [self.roles["value"]], rest
             problems = [
-                f"There are two {ROLES[bare(names[k])]} columns, one of them {names[k]!r}. Keep one."
+                f"{names[k]!r} is a second {ROLES[bare(names[k])]} column. Keep one."
                 for k in rest
                 if ROLES.get(bare(names[k])) in ("name", "value")
             ]

@@ -10,6 +10,7 @@ import pandas as pd
 from gridinv import limits
 from gridinv.errors import OptionError, ReadingError, listing
 from gridinv.estimator.long import Pivot
+from gridinv.estimator.readings import unread
 from gridinv.io.header import known_cells
 from gridinv.io.numbers import Numbers
 from gridinv.io.rows import RowReader, Rows
@@ -81,13 +82,17 @@ def iter_readings(
     with located(table.path):
         reader = RowReader(table, pivot, Numbers(decimal), dayfirst)
         pieces = _long(reader, pivot) if reader.header.long else _wide(reader, len(names))
-        seen = np.zeros(len(names), dtype=bool)
+        silent, repeat = set(names), None
         for times, values, done in _regrouped(pieces, rows):
-            seen |= ~np.isnan(values).all(axis=0)
+            silent &= set(unread(values, sensors))
+            if repeat is None and times.has_duplicates:
+                repeat = times[times.duplicated()][0]
             notes = reader.notes()
-            if not seen.all():
-                silent = [names[k] for k in np.flatnonzero(~seen)]
-                notes.append(f"These sensors have no readings: {listing(silent)}.")
+            if repeat is not None:
+                notes.append(f"Some times occur twice, first {repeat}. Both snapshots are kept.")
+            if silent:
+                absent = listing(name for name in names if name in silent)
+                notes.append(f"These sensors have no readings: {absent}.")
             yield Readings(pd.DataFrame(values, times, names, copy=False), tuple(notes), done)
 
 

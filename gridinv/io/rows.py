@@ -112,7 +112,7 @@ class RowReader:
             f"row {block.rows[row]}, column {self._table.header[header.values[k]]!r}: {why}"
             for row, k, why in faults
         ]
-        filled = np.isfinite(values).any(axis=1)
+        filled = np.asarray(np.isfinite(values).any(axis=1))
         times, keep = self._times(block, filled, problems)
         if header.long:
             named = _filled(block.columns[roles["name"]])

@@ -1,6 +1,7 @@
 """Opening a CSV, Excel or Parquet file as a header and blocks of cells."""
 
 import csv
+import io
 import re
 import warnings
 import zipfile
@@ -176,10 +177,8 @@ class _Csv(Table):
                     last += len(batch)
                     yield Block(batch.columns, rows, min(1.0, count * step / size))
         except pa.ArrowInvalid:  # pyarrow takes only rows of one length
-            with self.path.open(encoding="utf-8-sig") as file:
-                yield from self._gather(
-                    self._uneven(file, last), lambda _: file.buffer.tell() / size
-                )
+            with self.path.open("rb") as raw, io.TextIOWrapper(raw, "utf-8-sig") as file:
+                yield from self._gather(self._uneven(file, last), lambda _: raw.tell() / size)
 
     def _uneven(self, file: IO[str], skip: int) -> Iterator[tuple[int, list[str]]]:
         rest = islice(lines(file, self.path), skip, None)

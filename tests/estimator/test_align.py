@@ -1,0 +1,60 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from gridinv.errors import ReadingError
+from gridinv.estimator.readings import align, unread
+from gridinv.physics.sensors import Sensor
+
+NAN = np.nan
+SENSORS = (
+    Sensor("v1", "v", "bus", 1, 0.002),
+    Sensor("p0", "p", "line", 0, 0.01, "from", unit="kW", scale=1e-3),
+    Sensor("q0", "q", "line", 0, 0.01, "from"),
+)
+WIDE = pd.DataFrame({"p0": [500, 250], "time": [10, 20], "v1": [1.0, np.inf]})
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        WIDE,
+        WIDE.set_index("time").rename_axis(None),
+        WIDE.assign(v1=["1.0", "I/O Timeout"]),
+        WIDE.assign(v1=pd.array([1.0, None], dtype="Float64")),
+        WIDE.melt("time", var_name="name")[::-1],
+        pd.DataFrame(
+            {
+                "time": [10, 10, 20, 20],
+                "name": ["v1", "p0"] * 2,
+                "value": [1, 0.5, 0, 250],
+                "unit": [None, "MW", "pu", "kW"],
+                "quality": ["good", None, "bad", "good"],
+            }
+        ),
+    ],
+)
+def test_frames_become_pandapowers_units(frame):
+    before = frame.copy()
+    times, values = align(frame, SENSORS)
+    assert (times.name, list(times)) == ("time", [10, 20])
+    assert_array_equal(values, [[1, 0.5, NAN], [NAN, 0.25, NAN]])
+    assert unread(values, SENSORS) == ["q0"]
+    pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize(
+    ("frame", "part"),
+    [
+        (WIDE.rename(columns={"v1": "v_1"}), "nearest is 'v1'"),
+        (WIDE[["v1", "v1"]], "2 columns"),
+        (WIDE[["time", "time", "v1"]], "'time'"),
+        (WIDE.assign(v1=["1.0o2", "1"]), "'1.0o2'"),
+        (WIDE[["time"]], "no sensor"),
+        (WIDE.to_numpy(), "DataFrame"),
+    ],
+)
+def test_faults_are_named(frame, part):
+    with pytest.raises(ReadingError, match=part):
+        align(frame, SENSORS)
