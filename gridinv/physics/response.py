@@ -46,7 +46,7 @@ class VoltageResponse:
         u = vm / self.rated_pu
         edge_p, edge_q = self.edge or (self.p, self.q)
         p, q = self._factor(self.p, edge_p, u), self._factor(self.q, edge_q, u)
-        return power.real * p + 1j * power.imag * q
+        return np.asarray(power.real * p + 1j * power.imag * q, dtype=complex)
 
     def _factor(self, terms: Terms, edge: Terms, u: Reals) -> Reals:
         factor = _total(terms, u)

@@ -28,9 +28,12 @@ CONTROLS = (
 )
 _IGNORED = (*CONTROLS, "regcontrol", "monitor", "energymeter", "sensor")
 _SUPPORTED = ("vsource", *SERIES, "capacitor", *LOADS)
-# Near-ideal elements can leave rounding noise above the first tolerance.
-_TOLERANCES_PU = (1e-9, 1e-7, 1e-5)
+# Near-ideal elements leave rounding noise, and a load at the limit of its band can flip to and fro.
+_TOLERANCES_PU = (1e-9, 1e-7, 1e-5, 2e-4)
 _WHOLE_MATRIX = 2
+# On a singular matrix OpenDSS keeps its last voltages and calls that converged.
+_REGULAR = 1
+_ANCHOR_OHM = 1e10  # too high to move a voltage
 
 Point = tuple[str, int]
 """A bus, as OpenDSS spells it, and a node number there. Node 0 is ground."""
@@ -44,7 +47,7 @@ class Element:
         kind, name: OpenDSS's class and name, in lower case. `label` is the user's spelling.
         points: Where each conductor is connected, a terminal after another, `width` to each.
         opened: The conductors that are normally open.
-        siemens: The primitive admittance, with every conductor closed and every step in.
+        siemens: The primitive admittance, with every conductor closed and `steps_measured` in.
         steps: Whether each step of a capacitor is normally in.
     """
 
@@ -62,6 +65,11 @@ class Element:
         return f"{self.kind.capitalize()}.{self.label}"
 
     @property
+    def steps_measured(self) -> list[int]:
+        """The normal steps, or the first one if none is in."""
+        return self.steps if any(self.steps) else [1, *self.steps[1:]]
+
+    @property
     def terminals(self) -> list[range]:
         """The conductors of each terminal."""
         return [range(k, k + self.width) for k in range(0, len(self.points), self.width)]
@@ -73,7 +81,11 @@ class Element:
 
 
 class Circuit:
-    """The circuit that a script builds, with its controls settled and then switched off."""
+    """The circuit that a script builds, with its controls settled and then switched off.
+
+    Attributes:
+        in_service: The points that an enabled element reaches.
+    """
 
     def __init__(self, dss: Any, path: Path) -> None:
         self.dss, self.path = dss, path
@@ -83,10 +95,12 @@ class Circuit:
         self.notes: list[str] = []
         self._refuse_unsupported()
         self._settle()
+        self.in_service = set(self.points())
         self._open_disabled_lines()
         self.rebuild()
         self.elements = [self.describe(name) for name in self._enabled(_SUPPORTED)]
         self._read_admittances()
+        self._anchor_star_points()
 
     def names(self, kinds: tuple[str, ...]) -> list[str]:
         """`class.name` for every element of these classes, enabled or not."""
@@ -138,7 +152,7 @@ class Circuit:
             self.dss.Solution.Convergence(tolerance)
             settle(self.dss)
             if self.dss.Solution.Converged():
-                return True
+                return self.dss.YMatrix.SolveSystem() == _REGULAR
         return False
 
     def points(self) -> list[Point]:
@@ -186,12 +200,21 @@ class Circuit:
                 active.Open(1, 0)
                 active.Open(2, 0)
 
+    def _anchor_star_points(self) -> None:
+        """The floating star point of a bank that is off would make OpenDSS's matrix singular."""
+        banks = [element for element in self.elements if element.kind == "capacitor"]
+        stars = {point for bank in banks for point in bank.points[bank.width :] if point[1] > 3}
+        for k, (bus, number) in enumerate(sorted(stars)):
+            self.dss.Text.Command(
+                f'new reactor.gridinv_star_{k} phases=1 bus1="{bus}.{number}" r={_ANCHOR_OHM} x=0'
+            )
+
     def _read_admittances(self) -> None:
         linear = [element for element in self.elements if element.kind not in LOADS]
         for element in linear:
             if element.kind == "capacitor":
                 element.steps = [int(state) for state in self.array(element, "states")]
-                self.edit(element, f"states={[1] * len(element.steps)}")
+                self.edit(element, f"states={element.steps_measured}")
             self.switch(element, element.opened, closed=True)
         self.rebuild()
         for element in linear:

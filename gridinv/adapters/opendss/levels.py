@@ -20,6 +20,11 @@ _FLOATING_PU = 1e-5
 _TIE_PU = 0.01
 
 
+def phase_name(number: int) -> str:
+    """Nodes 1 to 3 are the phases, and node 4 is by custom the neutral."""
+    return PHASES.get(number, "n" if number == 4 else f"n{number}")
+
+
 def source_kv(circuit: Circuit, source: Element) -> float:
     """A source's voltage to ground at 1 pu."""
     span = 1 if source.phases == 1 else 2 * sin(pi / source.phases)
@@ -56,9 +61,10 @@ def voltage_bases(circuit: Circuit) -> dict[str, float]:
             bases[bus] = given[bus] if plausible else expected
             queue += [(other, kv or bases[bus]) for other, kv in links[bus]]
     if derived := [bus for bus in given if bus in bases and bases[bus] != given[bus]]:
+        buses = listing(map(circuit.script.bus, derived))
         circuit.notes.append(
-            f"The script sets no fitting voltage base at {listing(map(circuit.script.bus, derived))}"
-            ", so the rating of the source or transformer that feeds each is used."
+            f"The script sets no fitting voltage base at {buses}, so the rating of the source or "
+            "transformer that feeds each is used."
         )
     unreached = next(iter(bases.values()), 1.0)  # such a bus is never live, so any base serves
     return {bus: bases.get(bus, unreached) for bus in links}
@@ -120,6 +126,7 @@ def _tie(circuit: Circuit, bus: str, numbers: list[int], siemens: float) -> None
         f'new "{name}" phases={len(numbers)} bus1="{bus}.{nodes}" cmatrix=[{rows}]'
     )
     circuit.rebuild()
+    circuit.dss.YMatrix.SolutionInitialized(False)  # without the tie, the voltages may be NaN
     tie = circuit.describe(name)
     tie.siemens = phasors(circuit.select(tie).YPrim()).reshape(len(tie.points), -1)
     tie.steps = [1]

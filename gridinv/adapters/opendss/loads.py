@@ -57,6 +57,7 @@ def draws(
     delta = circuit.text(element, "conn") == "delta"
     kv = circuit.number(element, "kv") / (1 if delta or element.phases == 1 else sqrt(3))
     ends = ports(element, delta=delta)
+    response: VoltageResponse | None
     if element.kind == "load":
         power, response = _load(circuit, element, kv / base_kv)
     else:

@@ -52,7 +52,7 @@ class Reader:
     """Builds `grid`, and remembers which part of the circuit each part of it stands for.
 
     Attributes:
-        at: The node at each point of the circuit.
+        at, solved: The node at each point of the circuit, and OpenDSS's voltage there in kV.
         sides: For each element that is a branch, its kind and the side of each conductor.
         draws, feeds, windings: One for each load, each source and each tap.
         contacts: For each switch, its element and the conductors that it opens.
@@ -68,7 +68,7 @@ class Reader:
                 f"{circuit.path}: OpenDSS finds no solution at the rated load. "
                 "Make the model converge in OpenDSS first."
             )
-        self._solved = dict(zip(circuit.points(), circuit.kilovolts().tolist(), strict=True))
+        self.solved = dict(zip(circuit.points(), circuit.kilovolts().tolist(), strict=True))
         self._nodes: list[Node] = []
         self._branches: list[Branch] = []
         self._switches: list[Switch] = []
@@ -123,10 +123,11 @@ class Reader:
             position = (dss.Bus.X(), dss.Bus.Y()) if dss.Bus.Coorddefined() else None
             self.at[bus, 0] = GROUND
             for number in sorted(dss.Bus.Nodes()):
-                phase = levels.PHASES.get(number, "n" if number == 4 else f"n{number}")
-                label, hidden = self.circuit.script.bus(bus), number not in levels.PHASES
+                phase = levels.phase_name(number)
+                shown = number in levels.PHASES and (bus, number) in self.circuit.in_service
+                label = self.circuit.script.bus(bus)
                 self.at[bus, number] = len(self._nodes)
-                self._nodes.append(Node(label, self.bases[bus], phase, "", hidden, position))
+                self._nodes.append(Node(label, self.bases[bus], phase, "", not shown, position))
 
     def _behind(self, node: int) -> int:
         """A new hidden node at the same bus and phase."""
@@ -249,9 +250,8 @@ class Reader:
         """A switched bank, or one for each step if they differ. Any other shape is a branch."""
         ports, admittance = self._bank_ports(element)
         if not ports:
-            if not any(element.steps):
-                return []
-            self._add_branch(element)
+            if any(element.steps):
+                self._add_branch(element)
             return []
         sizes = np.array(self.circuit.array(element, "cuf"), dtype=float)
         steps = list(range(len(sizes)))
@@ -261,7 +261,7 @@ class Reader:
             Capacitor(
                 element.label + (f".{group[0] + 1}" if len(groups) > 1 else ""),
                 tuple((self.at[a], self.at[b]) for a, b in ports),
-                complex(admittance * sizes[group[0]] / sizes.sum()),
+                complex(admittance * sizes[group[0]] / (sizes @ element.steps_measured)),
                 position=0 if element.opened else sum(element.steps[k] for k in group),
                 highest=len(group),
             )
@@ -269,7 +269,7 @@ class Reader:
         ]
 
     def _bank_ports(self, element: Element) -> tuple[list[tuple[Point, Point]], complex]:
-        """The ports of a shunt bank and the admittance of each, in pu with all steps in."""
+        """The ports of a shunt bank and the admittance of each, in pu, at `steps_measured`."""
         count, points = element.phases, element.points
         pu = element.siemens * self.bases[element.buses[0]] ** 2
         if len(element.terminals) == 1:
@@ -283,7 +283,7 @@ class Reader:
         return list(zip(points[:count], points[count:], strict=True)), pu[0, 0]
 
     def _loads(self, element: Element) -> list[Load]:
-        draws = loads.draws(self.circuit, element, self.bases[element.buses[0]], self._solved)
+        draws = loads.draws(self.circuit, element, self.bases[element.buses[0]], self.solved)
         self.draws += draws
         for ends in (draw.port for draw in draws):
             loose = [number for bus, number in ends if number and (bus, number) not in self._wired]
@@ -305,7 +305,7 @@ class Reader:
         network = Network(grid)
         ours = power_flow(network, grid.nominal[None]).x[0]
         gaps: dict[str, float] = {}
-        for (bus, number), kv in self._solved.items():
+        for (bus, number), kv in self.solved.items():
             if network.live[node := self.at[bus, number]]:
                 gap = np.nan_to_num(abs(ours[node] - kv / self.bases[bus]), nan=np.inf)
                 gaps[bus] = max(gaps.get(bus, 0), gap)

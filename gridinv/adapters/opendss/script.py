@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from shutil import copyfile
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from gridinv.errors import GridError
@@ -80,6 +81,7 @@ class Script:
 
     def __init__(self, dss: Any, path: Path) -> None:
         self._dss, self._folder = dss, path.absolute().parent
+        self._scratch = dss.Basic.DataPath()
         executive = dss.Executive
         self._commands = [executive.Command(k + 1).lower() for k in range(executive.NumCommands())]
         self._running: list[Path] = []
@@ -117,14 +119,14 @@ class Script:
         elif command == "cd":
             self._move(rest)
         elif command in ("buscoords", "latlongcoords", "uuids"):
-            self._dss.Text.Command(f'{command} "{self._file(rest)}"')
+            self._dss.Text.Command(f"{command} {self._data(rest)}")
         elif command in ("set", "solve", "solveall"):
             self._set(rest, solve=command != "set")
         elif command == "doscmd":
             raise ValueError("DOScmd runs another program, which is not allowed. Remove the line.")
         elif not _REPORTS.fullmatch(command):
             self._remember(line)
-            self._dss.Text.Command(_DATA_FILE.sub(lambda m: f'{m[1]}"{self._file(m[2])}"', line))
+            self._dss.Text.Command(_DATA_FILE.sub(lambda m: m[1] + self._data(m[2]), line))
 
     def _split(self, line: str) -> tuple[str, str]:
         """The command in full, or "" if the line sets a property, and its arguments."""
@@ -172,6 +174,14 @@ class Script:
         if found is None or found.is_dir():
             raise ValueError(f"there is no file {name!r} in {self._folder}. Correct the name.")
         return found
+
+    def _data(self, argument: str) -> str:
+        """A data file's path for the engine, whose parser ends a value at any closing bracket."""
+        path = self._file(argument)
+        if set(str(path)) & set("\"')]}"):
+            copy = Path(mkdtemp(dir=self._scratch)) / "data"
+            path = copyfile(path, copy)
+        return f'"{path}"'
 
     def _remember(self, line: str) -> None:
         for word in _WORD.findall(line):

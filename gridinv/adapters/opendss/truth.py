@@ -1,0 +1,182 @@
+"""True states from OpenDSS's own solution of each snapshot."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gridinv.adapters.opendss.circuit import CONTROLS, LOADS, open_circuit, phasors
+from gridinv.adapters.opendss.loads import Draw, load_model
+from gridinv.adapters.opendss.reader import Reader
+from gridinv.adapters.opendss.readings import Gauges
+from gridinv.adapters.opendss.script import CONTROL_OFF, CONTROL_STATIC
+from gridinv.errors import GridError
+from gridinv.physics.arrays import Flags, Phasors, Reals
+from gridinv.physics.grid import Grid
+from gridinv.physics.sensors import Locator, Sensor
+from gridinv.physics.topology import live_nodes
+from gridinv.simulation.scenario import Scenario, Truth
+
+# The properties that decide how a load follows its voltage, beside its model.
+_RESPONSE = ("vminpu", "vmaxpu", "vlowpu", "cvrwatts", "cvrvars", "zipv")
+# A generator that holds its power does so at any voltage that a feeder can have.
+_HOLDS_POWER = "model=1 vlowpu=0.1 vminpu=0.2 vmaxpu=5"
+
+
+def solve(
+    path: str | Path,
+    grid: Grid,
+    sensors: Sequence[Sensor],
+    scenario: Scenario,
+    *,
+    control: bool = False,
+) -> Truth:
+    """Solve each snapshot in OpenDSS, on the script that `grid` was read from.
+
+    Args:
+        control: The regulators move their own taps. They start at the first snapshot's
+            positions, and each later snapshot starts where the one before ended.
+    """
+    Locator(grid).views(sensors)  # refuses the sensors that do not fit
+    with open_circuit(path) as circuit:
+        reader = Reader(circuit)
+        if _outline(reader.grid) != _outline(grid):
+            raise GridError(f"{path} no longer describes grid {grid.name!r}. Read it again.")
+        bench = _Bench(reader, control)
+        gauges = Gauges(reader, sensors, bench.points)
+        y = np.array(scenario.y, dtype=float)
+        state = np.empty((len(y), len(grid.shown)), dtype=complex)
+        exact = np.empty((len(y), len(sensors)))
+        for k, closed in enumerate(scenario.closed):
+            if not bench.run(y[k], closed):
+                raise GridError(
+                    f"{path}: OpenDSS finds no solution at {scenario.time[k]}. "
+                    "The feeder cannot carry that load; lower it."
+                )
+            kilovolts, amperes = bench.kilovolts(), bench.load_amperes()
+            bench.record(y[k], kilovolts, amperes)
+            state[k], exact[k] = bench.state(kilovolts), gauges.read(kilovolts, amperes)
+    return Truth(replace(scenario, y=y), np.abs(state), np.angle(state, deg=True), exact)
+
+
+def _outline(grid: Grid) -> tuple[object, ...]:
+    return grid.layout, list(grid.labels), [switch.name for switch in grid.switches]
+
+
+class _Bench:
+    """The circuit with a single-phase load at each port, so that each can be set on its own.
+
+    Attributes:
+        points: The place of each point of the circuit in `kilovolts`. Ground is last.
+    """
+
+    def __init__(self, reader: Reader, control: bool) -> None:
+        self._reader, self._circuit, self._control = reader, reader.circuit, control
+        circuit, self._dss, self._grid = reader.circuit, reader.circuit.dss, reader.grid
+        self._first_load = self._dss.Loads.Count() + 1
+        replaced = circuit.names((*CONTROLS, *LOADS, "energymeter", "monitor", "sensor"))
+        for k, draw in enumerate(reader.draws):
+            self._add_load(k, draw)
+        for name in replaced:
+            circuit.select(name).Enabled(False)
+        circuit.rebuild()
+        self._pu = [circuit.number(source, "pu") for source in reader.feeds]
+        self.points = dict.fromkeys(reader.at, -1) | {p: k for k, p in enumerate(circuit.points())}
+        ends = [[self.points[point] for point in draw.port] for draw in reader.draws]
+        self._ends = np.array(ends, dtype=int).reshape(-1, 2).T
+        place = {node: self.points[point] for point, node in reader.at.items()}
+        self._shown = np.array([place[node] for node in self._grid.shown])
+        self._base_kv = np.array([self._grid.nodes[node].base_kv for node in self._grid.shown])
+        self._y, self._closed = self._grid.nominal, self._grid.closed
+        self._live, self._started = live_nodes(self._grid, self._closed), False
+
+    def _add_load(self, number: int, draw: Draw) -> None:
+        circuit, element = self._circuit, draw.element
+        if element.kind == "load":
+            model = f"model={load_model(circuit, element)} " + " ".join(
+                f"{name}={circuit.text(element, name)}" for name in _RESPONSE
+            )
+        elif draw.response:
+            same = (f"{n}={circuit.text(element, n)}" for n in ("model", "vminpu", "vmaxpu"))
+            model = f"vlowpu=0 {' '.join(same)}"
+        else:
+            model = _HOLDS_POWER
+        (bus, first), (_, second) = draw.port
+        self._dss.Text.Command(
+            f'new load.gridinv_port_{number} phases=1 bus1="{bus}.{first}.{second}" status=fixed '
+            f"conn={'delta' if second else 'wye'} kv={draw.rated_kv} {model} "
+            f"kw={1e3 * draw.power.real} kvar={1e3 * draw.power.imag}"
+        )
+
+    def run(self, y: Reals, closed: Flags) -> bool:
+        """Set the inputs and solve. Says whether that worked."""
+        at, loads = self._grid.layout, self._dss.Loads
+        for k, (p, q) in enumerate(zip(y[at.p].tolist(), y[at.q].tolist(), strict=True)):
+            loads.Idx(self._first_load + k)
+            loads.kW(1e3 * p)
+            loads.kvar(1e3 * q)
+        if self._control and self._started:
+            y[at.taps] = self._y[at.taps]
+        self._set_devices(y)
+        self._set_switches(closed)
+        self._circuit.rebuild()
+        if self._control:
+            self._dss.Solution.ControlMode(CONTROL_STATIC)
+            self._circuit.solve()
+            self._dss.Solution.ControlMode(CONTROL_OFF)
+            y[at.taps] = self._positions()
+        self._y, self._started = y.copy(), True
+        return self._circuit.solve()
+
+    def _set_devices(self, y: Reals) -> None:
+        reader, grid, at = self._reader, self._grid, self._grid.layout
+        moved, edit = y != self._y, self._circuit.edit
+        for k in np.flatnonzero(moved[at.sources]):
+            edit(reader.feeds[k], f"pu={self._pu[k] * y[at.sources][k] / grid.sources[k].vm_pu}")
+        for k in np.flatnonzero(moved[at.taps]):
+            winding = reader.windings[k]
+            ratio = winding.ratio + winding.step * (y[at.taps][k] - grid.taps[k].position)
+            edit(winding.transformer, f"wdg={winding.number} tap={ratio}")
+        if moved[at.capacitors].any():
+            for (element, steps), position in zip(reader.banks, y[at.capacitors], strict=True):
+                for count, step in enumerate(steps):
+                    element.steps[step] = int(count < round(position))
+                edit(element, f"states={element.steps}")
+                self._circuit.switch(element, element.opened, closed=True)
+
+    def _set_switches(self, closed: Flags) -> None:
+        moved = np.flatnonzero(closed != self._closed)
+        for k in moved:
+            self._circuit.switch(*self._reader.contacts[k], closed=bool(closed[k]))
+        if len(moved):
+            self._closed, self._live = closed, live_nodes(self._grid, closed)
+
+    def _positions(self) -> list[int]:
+        positions = []
+        for winding, tap in zip(self._reader.windings, self._grid.taps, strict=True):
+            ratio = float(self._circuit.array(winding.transformer, "taps")[winding.number - 1])
+            positions.append(tap.position + round((ratio - winding.ratio) / winding.step))
+        return positions
+
+    def kilovolts(self) -> Phasors:
+        return np.append(self._circuit.kilovolts(), 0)
+
+    def load_amperes(self) -> Phasors:
+        """The current into each load at the first end of its port."""
+        currents = []
+        for k in range(len(self._grid.loads)):
+            self._dss.Loads.Idx(self._first_load + k)
+            currents += self._dss.CktElement.Currents()[:2]
+        return phasors(currents)
+
+    def record(self, y: Reals, kilovolts: Phasors, amperes: Phasors) -> None:
+        """Put the power in fact drawn into y."""
+        drawn = (kilovolts[self._ends[0]] - kilovolts[self._ends[1]]) * amperes.conj() / 1e3
+        y[self._grid.layout.p], y[self._grid.layout.q] = drawn.real, drawn.imag
+
+    def state(self, kilovolts: Phasors) -> Phasors:
+        """The voltage of each node shown, in pu, or NaN where it is dead."""
+        return np.where(
+            self._live[self._grid.shown], kilovolts[self._shown] / self._base_kv, np.nan
+        )
