@@ -25,7 +25,7 @@ def test_an_ungrounded_delta_keeps_its_line_voltages_and_is_centred():
     path = FEEDERS / "all_delta.dss"
     grid = read_grid(path)
     gap = gaps(grid, path)
-    assert gap.drop("Shop").abs().max(skipna=False) < 1e-6
+    assert gap.drop("Shop", level="bus").abs().max(skipna=False) < 1e-6
     assert np.abs(np.diff(gap["Shop"])).max() < 1e-6
     assert abs(nominal_state(grid)["Shop"].sum()) < 1e-8
     assert "Bus Shop has no path to ground" in grid.notes[0]
