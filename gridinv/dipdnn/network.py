@@ -144,16 +144,20 @@ class DipDNN(nn.Module):
         return (stretch + (2 * self.bends.sinh()).square()).mean((0, 2))
 
     def lipschitz(self) -> tuple[Tensor, Tensor]:
-        """Certified Lipschitz constants of f and of f⁻¹ in the 2-norm, each (networks,).
-
-        Their product bounds the condition number of the Jacobian at every point.
-        """
+        """Certified Lipschitz constants of f and of f⁻¹ in the 2-norm, each (networks,)."""
         exact = self._exact()
         maps, bends = exact.maps(), exact.bends
         eye = torch.eye(self.width, dtype=bends.dtype).expand_as(maps.direct[:1])
         level = torch.zeros_like(bends[:1])
         undone = torch.cat([eye, maps.undone.flip(0)])
         return _bound(maps.direct, bends), _bound(undone, torch.cat([bends.flip(0), level]))
+
+    def bound(self) -> float:
+        """The certified bi-Lipschitz bound: the product of the two, for the worst network.
+
+        No Jacobian of f has a larger condition number.
+        """
+        return float(torch.mul(*self.lipschitz()).max())
 
 
 def _bound(maps: Tensor, bends: Tensor) -> Tensor:
@@ -163,6 +167,8 @@ def _bound(maps: Tensor, bends: Tensor) -> Tensor:
     Jacobian is Mₙ Π (I + M⁻¹ Δ M), and ‖M⁻¹ Δ M‖ ≤ ‖M⁻¹ √|Δ| S‖ ‖S⁻¹ √|Δ| M‖ for any positive
     diagonal S. It is far smaller when the bends are slight.
     """
+    if not (maps.isfinite().all() and bends.isfinite().all()):  # training diverged
+        return torch.full_like(bends[0, :, 0], torch.inf)
     reach = bends.abs()
     by_factor = matrix_norm(reach.exp()[..., None] * maps, 2).prod(0)
     bases = torch.stack(list(accumulate(maps, lambda so_far, step: step @ so_far)))

@@ -68,9 +68,8 @@ class Inverse:
 
     @property
     def bound(self) -> float:
-        """The certified bi-Lipschitz bound: no Jacobian of the network is worse conditioned."""
-        forward, inverse = self.network.lipschitz()
-        return float(forward * inverse)
+        """The network's certified bi-Lipschitz bound."""
+        return self.network.bound()
 
     def tensors(self) -> dict[str, Tensor]:
         """What a model file must hold. `restore` works out the rest."""

@@ -130,7 +130,7 @@ def test_regularisation_lowers_the_bound():
     for regularisation in (0, 1):
         network = DipDNN(2, 3)
         fit(network, x, twist(x), steps=150, regularisation=regularisation)
-        bounds.append(torch.mul(*network.lipschitz()))
+        bounds.append(network.bound())
     assert bounds[1] < bounds[0] / 2
 
 

@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from gridinv.adapters.cases import load_grid
 from gridinv.errors import GridError
 from gridinv.estimator.inverse import Inverse, train_inverses
 from gridinv.estimator.modes import Modes, states
@@ -12,6 +14,7 @@ from gridinv.estimator.regimes import standard_regimes
 from gridinv.physics.grid import GROUND, Grid, Load, Node, Source
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
+from gridinv.simulation import make_scenario
 from tests.toy import line, toy_grid
 
 GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
@@ -94,6 +97,28 @@ def test_a_restored_inverse_is_the_same(switched):
         y = torch.tensor(wide_flow(network, 100, 3).y)
         assert torch.equal(restored(y), inverse(y))
         assert (restored.error, restored.linear_error) == (inverse.error, inverse.linear_error)
+
+
+def test_ieee123_beats_the_best_linear_inverse_on_ordinary_days():
+    """The inverse is trained on the wide regimes, and the linear one on ordinary days alone."""
+    grid = load_grid("ieee123")
+    network = Network(grid)
+    (inverse,) = train([network], count=4000)
+    past, test = (
+        power_flow(network, np.vstack([make_scenario(grid, 500, seed=k, step=71).y for k in seeds]))
+        for seeds in (range(6), (6, 7))
+    )
+    given, new = (np.column_stack([flow.y, np.ones(len(flow.y))]) for flow in (past, test))
+    linear = new @ np.linalg.lstsq(given, np.abs(past.x[:, grid.shown]), rcond=None)[0]
+    true = np.abs(test.x[:, grid.shown])
+    error = rms(np.abs(voltages(grid, inverse(torch.tensor(test.y)))) - true)
+    assert error < min(1e-4, rms(linear - true) / 2)
+    assert 6 <= inverse.network.depth <= 10
+
+    x = (torch.tensor(wide_flow(network, 1000, 2).y) - inverse.centre) @ inverse.into
+    for dtype, tolerance in ((torch.float64, 1e-9), (torch.float32, 1e-4)):
+        cast = copy.deepcopy(inverse.network).to(dtype)
+        assert (cast.prepared_inverse(dtype)(cast(x.to(dtype))) - x).abs().max() < tolerance
 
 
 def load(node, power=0.3 + 0.1j, other=GROUND):
