@@ -32,11 +32,11 @@ class _Plan(NamedTuple):
 def is_word(text: str) -> bool:
     """Whether text that is no number stands for a missing reading, rather than a mistyped one.
 
-    `Bad`, `-`, `#DIV/0!` and `Error 503` do. `1.0o2`, `l.02` and `12 kvar` do not.
+    `Bad`, `-`, `#DIV/0!` and `Error 503` do. `1.0o2`, `l.02`, `12 kvar` and `ca. 1.5` do not.
     """
     if not re.search(r"\d", text):
         return True
-    return bool(re.search(r"[^\W\d]{3}", text)) and not re.match(r"[-+−(.,\s]*\d", text)
+    return bool(re.search(r"[^\W\d]{3}", text)) and not re.search(r"^[-+−(.,\s]*\d|\d[.,]\d", text)
 
 
 def align(
@@ -71,7 +71,7 @@ def align(
 
 def unread(values: Reals, sensors: Sequence[Sensor]) -> list[str]:
     """The names of the sensors that have no reading at all in `values`."""
-    return [sensor.name for sensor in compress(sensors, np.isnan(values).all(axis=0))]
+    return [sensor.name for sensor in compress(sensors, np.isnan(values).all(axis=0).flat)]
 
 
 @lru_cache(maxsize=16)

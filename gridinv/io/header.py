@@ -71,3 +71,11 @@ class Header:
             raise ReadingError(*problems)
         self.sensors = np.array(found, dtype=np.intp)
         self.units = pd.Series([units[k] for k in self.values], dtype=object)
+
+    def take_units(self, row: Sequence[str]) -> bool:
+        """Whether the first row of a wide file gives its units. If so, they are taken."""
+        cells = [row[k].strip() if k < len(row) else "" for k in self.values]
+        if self.long or not any(cells) or not all(unit_named(cell) for cell in cells if cell):
+            return False
+        self.units = self.units.mask(np.array(cells) != "", cells)
+        return True

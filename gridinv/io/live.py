@@ -52,6 +52,9 @@ def follow(
                 row = split(line, delimiter)
                 if not "".join(row).strip() or row[:2] == cells[:2]:
                     continue
+                if not count and header.take_units(row):
+                    gains = pivot.gains(header.sensors, header.units)
+                    continue
                 values = np.full(len(sensors), np.nan)
                 tell = partial(_tell, note, number)
                 values[header.sensors] = _values(row, cells, header, numbers, tell) * gains

@@ -63,7 +63,7 @@ class Numbers:
             return np.nan
         if value is None:
             why = "" if other is None else f" with the decimal mark {mark!r} of the other cells"
-            raise ValueError(f"{text!r} is not a number{why}. Correct it, or leave it empty.")
+            raise ValueError(f"{text[:40]!r} is not a number{why}. Correct it, or leave it empty.")
         if other is not None and abs(other) < abs(value):
             if self.mark is None:
                 raise ValueError(
@@ -85,7 +85,7 @@ class Numbers:
                 texts.append(k)
         if not texts:
             return values.T, []
-        cells = pa.concat_arrays([columns[k].cast(pa.string()) for k in texts])
+        cells = pa.concat_arrays([columns[k] for k in texts])
         numbers, faults = self._texts(cells)
         values[texts] = numbers.reshape(len(texts), height)
         return values.T, sorted((k % height, texts[k // height], why) for k, why in faults)

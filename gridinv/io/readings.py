@@ -19,7 +19,7 @@ from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 
-_LONG_ROWS = 500_000  # readings of a long file that are gathered before they are pivoted
+_LONG_ROWS = 250_000  # readings of a long file that are gathered before they are pivoted
 _CLOCK_STEP = 3600e9  # nanoseconds that local time may go back in a file that is in order
 
 
@@ -141,7 +141,9 @@ def _instants(times: pd.Index, kind: str) -> tuple[Reals, float]:
     """The times as numbers, and how far they may step back."""
     if kind == "number":
         return times.to_numpy(dtype=float), 0.0
-    return pd.to_datetime(times, utc=True).as_unit("ns").asi8.astype(float), _CLOCK_STEP
+    return pd.to_datetime(times, utc=True, cache=False).as_unit("ns").asi8.astype(
+        float
+    ), _CLOCK_STEP
 
 
 def _in_order(reader: RowReader) -> bool:

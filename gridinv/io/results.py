@@ -225,4 +225,9 @@ class _Parquet(_Sink):
                     self._file, table.schema, use_dictionary=repeated, write_statistics=["time"]
                 )
             )
-        self._writer.write_table(table.cast(self._writer.schema))
+        try:
+            self._writer.write_table(table.cast(self._writer.schema))
+        except pa.ArrowInvalid as error:
+            raise OutputError(
+                f"A Parquet column cannot change its type part way ({error}). Write CSV instead."
+            ) from error

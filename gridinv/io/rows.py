@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from gridinv.errors import ReadingError, listing
 from gridinv.estimator.long import Pivot
-from gridinv.estimator.units import unit_named
 from gridinv.io.header import Header
 from gridinv.io.numbers import Numbers
 from gridinv.io.tables import Block, Table, unescape
@@ -35,7 +34,6 @@ class RowReader:
         self._table, self._pivot, self._numbers = table, pivot, numbers
         self.header = Header(table.header, pivot)
         self.clock = Clock(dayfirst, self.time_cells)
-        self._units = self.header.units
         self._count = self._missing = 0
         self._skipped: list[int] = []
         self._unused: set[int] = set()
@@ -81,8 +79,7 @@ class RowReader:
             dates = _text(block.columns[roles["date"]])
             dates = pc.replace_substring_regex(dates, r"[ T]00:00:00(\.0*)?$", "")
             return pc.binary_join_element_wise(dates, _text(cells), " ")
-        plain = pa.types.is_timestamp, pa.types.is_date, pa.types.is_integer, pa.types.is_floating
-        return cells if any(test(cells.type) for test in plain) else _text(cells)
+        return _text(cells) if pa.types.is_string(cells.type) else cells
 
     def _without_headers(self, block: Block) -> Block:
         """Drop a row of units under the header, and the headers of files that were joined."""
@@ -92,13 +89,8 @@ class RowReader:
         again = pc.equal(block.columns[first], self._table.header[first]).fill_null(False)
         drop = again.to_numpy(zero_copy_only=False) & (not self._table.header[first].isdigit())
         self._skipped += block.rows[drop].tolist()
-        if not self._count and not self.header.long:
-            cells = [str(block.columns[k][0].as_py() or "").strip() for k in self.header.values]
-            if any(cells) and all(unit_named(cell) for cell in cells if cell):
-                self._units, drop[0] = (
-                    pd.Series(cells).where(np.array(cells) != "", self._units),
-                    True,
-                )
+        if not self._count:
+            drop[0] |= self.header.take_units([str(c[0].as_py() or "") for c in block.columns])
         if not drop.any():
             return block
         return Block(
@@ -138,8 +130,8 @@ class RowReader:
             values[self._pivot.bad(column("quality"))] = np.nan
         if "unit" in roles:
             values *= self._pivot.gains(sensor, column("unit"))[:, None]
-        elif any(self._units):
-            units = self._units.repeat(len(sensor)) if header.long else self._units
+        elif any(header.units):
+            units = header.units.repeat(len(sensor)) if header.long else header.units
             values *= self._pivot.gains(sensor, units).reshape((-1, 1) if header.long else -1)
         return Rows(times, values, sensor, block.done)
 
@@ -172,8 +164,6 @@ def _text(cells: pa.Array) -> pa.Array:
 
 
 def _filled(cells: pa.Array) -> Flags:
-    if pa.types.is_nested(cells.type):
-        return cells.is_valid().to_numpy(zero_copy_only=False)
     return pc.not_equal(_text(cells).fill_null(""), "").to_numpy(zero_copy_only=False)
 
 

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as parquet
 
@@ -27,6 +28,7 @@ TITLE_ROWS = 50  # how far down the header may be
 _BLOCK_CELLS = 200_000  # with the next two: small beside a model, large beside a block's overhead
 _BLOCK_BYTES = 1 << 20
 _FEWEST_ROWS = 64
+_CELLS_RANKED = 100  # of each row, in the search for the header
 
 Score = Callable[[Sequence[str]], int]
 """How many of a row's cells are headers that the caller knows."""
@@ -94,7 +96,7 @@ class Table:
             raise error(f"{path} is empty. It needs a header, and rows under it.")
 
     def blocks(self) -> Iterator[Block]:
-        """The rows, from the top at each call. Cells are text or null, except in Parquet."""
+        """The rows, from the top at each call. Cells are text; in Parquet, numbers or times too."""
         with self._guarded():
             yield from self._blocks()
 
@@ -142,6 +144,7 @@ class Table:
 
 def _rank(cells: Sequence[str], score: Score) -> tuple[int, int]:
     """The header is the first row with the most known cells; failing that, the first wide one."""
+    cells = cells[:_CELLS_RANKED]
     return score([unescape(cell) for cell in cells]), min(sum(map(bool, cells)), 3)
 
 
@@ -156,6 +159,18 @@ class _Csv(Table):
         return header
 
     def _blocks(self) -> Iterator[Block]:
+        for block in self._parsed():
+            ends = block.columns[-1]
+            broken = pc.match_substring(ends, "\n")
+            for k in pc.indices_nonzero(broken).to_pylist():
+                if ends[k].as_py().count(self._delimiter) >= len(self.header) - 1:
+                    raise self.error(
+                        f"{self.path}, row {block.rows[k]}: a quote is left open, and hides the "
+                        "rows after it. Close it or remove it."
+                    )
+            yield block
+
+    def _parsed(self) -> Iterator[Block]:
         names = [str(k) for k in range(len(self.header))]
         step = max(_BLOCK_BYTES, _FEWEST_ROWS * self._line_length)
         last, size = self._skip, self.path.stat().st_size
@@ -165,7 +180,9 @@ class _Csv(Table):
                 arrow_csv.ReadOptions(
                     column_names=names, skip_rows=self._skip, block_size=step, use_threads=False
                 ),
-                arrow_csv.ParseOptions(delimiter=self._delimiter, ignore_empty_lines=False),
+                arrow_csv.ParseOptions(
+                    delimiter=self._delimiter, newlines_in_values=True, ignore_empty_lines=False
+                ),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
                     null_values=[""],
@@ -180,12 +197,13 @@ class _Csv(Table):
             with self.path.open("rb") as raw, io.TextIOWrapper(raw, "utf-8-sig") as file:
                 yield from self._gather(self._uneven(file, last), lambda _: raw.tell() / size)
 
-    def _uneven(self, file: IO[str], skip: int) -> Iterator[tuple[int, list[str]]]:
-        rest = islice(lines(file, self.path), skip, None)
+    def _uneven(self, file: IO[str], last: int) -> Iterator[tuple[int, list[str]]]:
+        rest = islice(lines(file, self.path), self._skip, None)
         reader = csv.reader(rest, delimiter=self._delimiter, skipinitialspace=True)
         named = max(k for k, header in enumerate(self.header, 1) if header)
-        for cells in reader:
-            number = skip + reader.line_num
+        for number, cells in islice(enumerate(reader, self._skip + 1), last - self._skip, None):
+            if len(cells) < named and "\n" in "".join(cells[-1:]):
+                cells = [*[""] * (len(self.header) - 1), cells[-1]]  # an open quote, to be refused
             if len(cells) < named and any(cell.strip() for cell in cells):
                 self.notes.setdefault(
                     "short",
@@ -246,7 +264,8 @@ class _Parquet(Table):
         indexes = (schema.pandas_metadata or {}).get("index_columns", [])
         self._ranges = [index for index in indexes if isinstance(index, dict) and index["name"]]
         names = ["" if name.startswith("__index_level_") else name for name in schema.names]
-        return names + [str(index["name"]) for index in self._ranges]
+        self._order = sorted(range(len(names)), key=lambda k: bool(names[k]))  # an index first
+        return [names[k] for k in self._order] + [str(index["name"]) for index in self._ranges]
 
     def _blocks(self) -> Iterator[Block]:
         last, size = 0, max(_FEWEST_ROWS, _BLOCK_CELLS // len(self.header))
@@ -255,7 +274,18 @@ class _Parquet(Table):
                 rows = np.arange(last, last + len(batch))
                 last += len(batch)
                 counts = [pa.array(r["start"] + r["step"] * rows) for r in self._ranges]
-                yield Block(batch.columns + counts, rows + 1, last / file.metadata.num_rows)
+                columns = [_flat(batch.column(k)) for k in self._order]
+                yield Block(columns + counts, rows + 1, last / file.metadata.num_rows)
+
+
+def _flat(cells: pa.Array) -> pa.Array:
+    """Numbers and times as they are, and anything else as text."""
+    plain = pa.types.is_timestamp, pa.types.is_date, pa.types.is_integer, pa.types.is_floating
+    if any(test(cells.type) for test in plain):
+        return cells
+    if pa.types.is_nested(cells.type):
+        return pa.array(map(str, cells.to_pylist()), pa.string())
+    return cells.cast(pa.string())
 
 
 def open_table(source: str | Path, score: Score, error: type[GridinvError]) -> Table:

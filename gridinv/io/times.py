@@ -54,8 +54,8 @@ class Clock:
         """The times that can be read, and which of the cells they are."""
         if not pa.types.is_string(cells.type):
             self.kind = "date" if pa.types.is_temporal(cells.type) else "number"
-            times = pd.Index(cells.drop_null().to_pandas(date_as_object=False), name="time")
-            return times, cells.is_valid().to_numpy(zero_copy_only=False)
+            times = pd.Index(cells.to_pandas(date_as_object=False), name="time")
+            return times.dropna(), times.notna()
         encoded = cells.fill_null("").dictionary_encode()
         times, good = self._distinct(encoded.dictionary)
         codes = encoded.indices.to_numpy()

@@ -107,6 +107,13 @@ def test_the_order_of_day_and_month_comes_from_the_whole_file(read, monkeypatch)
     assert read(early, dayfirst=True).frame.index[0].month == 2
 
 
+def test_a_short_row_far_down_loses_and_repeats_nothing(read, monkeypatch):
+    monkeypatch.setattr(tables, "_BLOCK_BYTES", 1)
+    readings = read("time,v1,p0\n" + "".join(f"{k},1.0,{k}\n" for k in range(500)) + "500,1.0")
+    assert_array_equal(readings.frame["p0"], [*range(500), NAN])
+    assert "row 502" in readings.notes[0]
+
+
 def test_offsets_stay_as_written(read):
     times = ["2024-10-27 02:30:00+02:00", "2024-10-27 02:30:00+01:00"]
     for text in ("time,v1\n{},1.0\n{},1.1\n", "time,name,value\n{},v1,1.0\n{},v1,1.1\n"):
@@ -151,6 +158,8 @@ def test_bad_quality_is_missing_and_a_second_reading_is_told(read):
         (f"time,name,value,quality\n{A},v1,1,0\n", ["'0'", "good and bad"]),
         (f"{A},1,2\n", ["header must be"]),
         ("time,v1\n", ["no readings"]),
+        (f'time,name,value,quality\n{A},v1,1,"good\n{B},v1,1,good\n', ["row 2", "quote"]),
+        (f'time,name,value\n{A},"v1,1\n{B},v1,1\n', ["row 2", "quote"]),
         ("", ["empty"]),
         (b"time,v1\n\xff\xfe,1\n", ["UTF-8"]),
     ],
@@ -221,6 +230,20 @@ def test_follow_answers_each_line_before_reading_the_next():
     )
     for note, part in zip(notes, ["'Bad'", "row 5: column 'v1'", "row 6"], strict=True):
         assert part in note
+
+
+def test_follow_takes_units_from_the_header():
+    stream = io.StringIO("time,v1 [V120],p0\n,,kW\n1,126,500\n")
+    ((_, values),) = follow(stream, SENSORS)
+    assert_allclose(values, [1.05, 0.5])
+
+
+@pytest.mark.parametrize(
+    "index", [pd.DatetimeIndex(TIMES, tz="CET"), pd.RangeIndex(5, 7, name="time")]
+)
+def test_parquet_times_in_pandas_index(tmp_path, index):
+    pd.DataFrame(VALUES, index, ["v1", "p0"]).to_parquet(tmp_path / "r.parquet")
+    assert list(read_readings(tmp_path / "r.parquet", SENSORS).frame.index) == list(index)
 
 
 def test_follow_refuses_an_unknown_column():
