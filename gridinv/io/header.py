@@ -74,7 +74,7 @@ class Header:
 
     def take_units(self, row: Sequence[str]) -> bool:
         """Whether the first row of a wide file gives its units. If so, they are taken."""
-        cells = [row[k].strip() if k < len(row) else "" for k in self.values]
+        cells = [row[k].strip(" -[]()") if k < len(row) else "" for k in self.values]
         if self.long or not any(cells) or not all(unit_named(cell) for cell in cells if cell):
             return False
         self.units = self.units.mask(np.array(cells) != "", cells)
