@@ -27,7 +27,7 @@ from gridinv.physics.powerflow import Flow
 # A grid of up to this many nodes is small: it needs fewer layers, and fewer steps.
 _SMALL_GRID = 32
 _SMALL_DEPTHS, _DEPTHS = (3,), (6, 8, 10)
-_SMALL_STEPS, _STEPS = 1000, 1500
+_SMALL_STEPS, _STEPS = 800, 1500
 # Each depth is tried on the first switching state, for this share of the steps.
 _TRIAL = 0.2
 # A deeper network is slower at every estimate, so it must lower the error by this share.
