@@ -16,10 +16,16 @@ from gridinv.simulation.streams import stream
 
 # Whole states are held for this many snapshots at a time.
 _BLOCK = 2048
+# No grid runs above this. A solution there is a spurious one, as when the generators of a meshed
+# transmission grid are given a fixed reactive power.
+_HIGHEST_PU = 2
 
 
 def solve_batched(grid: Grid, sensors: Sequence[Sensor], scenario: Scenario) -> Truth:
-    """Solve a scenario in bulk. Raises `GridError` if any snapshot has no solution."""
+    """Solve a scenario in bulk. Raises `GridError` if any snapshot has no solution.
+
+    A generator feeds the P and Q that the scenario gives it, and holds no voltage.
+    """
     y, count = scenario.y.astype(float), len(scenario.y)
     voltage = np.empty((count, len(grid.shown)), dtype=complex)
     exact, solved = np.empty((count, len(sensors))), np.empty(count, dtype=bool)
@@ -31,6 +37,7 @@ def solve_batched(grid: Grid, sensors: Sequence[Sensor], scenario: Scenario) -> 
             flow = power_flow(network, y[rows])
             y[rows], solved[rows], exact[rows] = flow.y, flow.solved, meters.read(flow.x, flow.y)
             voltage[rows] = np.where(network.live[grid.shown], flow.x[:, grid.shown], np.nan)
+    solved &= ~(np.abs(voltage) > _HIGHEST_PU).any(axis=1)
     if not solved.all():
         raise unsolved(grid, scenario.time[~solved])
     drawn = Scenario(scenario.time, y, scenario.closed)

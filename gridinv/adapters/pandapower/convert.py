@@ -17,12 +17,12 @@ from gridinv.adapters.pandapower.tables import (
     SWITCHED,
     bus_columns,
     checked_copy,
+    guarded,
     name_of,
     number,
-    quiet,
     rows,
 )
-from gridinv.errors import GridError, GridinvError
+from gridinv.errors import GridError
 from gridinv.physics.grid import GROUND, Branch, Capacitor, Grid, Node, Switch, Tap
 
 Cell = tuple[str, int, str]
@@ -50,16 +50,8 @@ def to_grid(net: Any, *, name: str = "") -> Grid:
 
 def convert(net: Any, *, name: str = "") -> Conversion:
     name = name or name_of(net) or "network"
-    try:
-        with quiet():
-            return _Builder(*checked_copy(net, name)).build(name)
-    except GridinvError:
-        raise
-    except Exception as error:  # pandapower raises anything, down to UserWarning, on bad tables
-        raise GridError(
-            f"Grid {name!r}: pandapower cannot model it ({type(error).__name__}: {error}). "
-            "Mend it until pandapower.runpp accepts it."
-        ) from error
+    with guarded(name):
+        return _Builder(*checked_copy(net, name)).build(name)
 
 
 @dataclass
@@ -147,7 +139,10 @@ class _Builder:
         matrix, buses = admittances.matrices[element], [row[c] for c in bus_columns(kind)]
         if not np.isfinite(matrix).all():
             raise GridError(f"{kind} {index} has no finite admittance. Check its tap data.")
-        ends = [self._terminal(element, bus) for bus in buses]
+        # A line to a bus that is out of service stays charged, and a winding there is dropped.
+        kept = [k for k, bus in enumerate(buses) if kind == "line" or bus not in self.dead]
+        matrix, sides = matrix[np.ix_(kept, kept)], tuple(SIDES[kind][k] for k in kept)
+        ends = [self._terminal(element, buses[k]) for k in kept]
         if switched:
             poles = tuple((end, self._behind(end)) for end in ends)
             switch = Switch(name_of(row), poles, row["in_service"])
@@ -162,13 +157,13 @@ class _Builder:
                 )
                 continue
             tapped.add(changer.side)
-            side = SIDES[kind].index(changer.side)
+            side = sides.index(changer.side)
             ends[side] = self._tap(element, name_of(row), changer, ends[side])
         wired = kind in ("line", "impedance")
         length = number(row, "length_km") or 0.0
-        rated = _rated_ka(kind, row)
+        rated = _rated_ka(kind, sides, row)
         self.branches.append(
-            Branch(*element, name_of(row), tuple(ends), SIDES[kind], matrix, rated, wired, length)
+            Branch(*element, name_of(row), tuple(ends), sides, matrix, rated, wired, length)
         )
 
     def _terminal(self, element: Element, bus: int) -> int:
@@ -236,7 +231,7 @@ def _position(geo: Any) -> tuple[float, float] | None:
     return (x, y) if np.isfinite([x, y]).all() else None
 
 
-def _rated_ka(kind: str, row: dict[str, Any]) -> tuple[float, ...]:
+def _rated_ka(kind: str, sides: tuple[str, ...], row: dict[str, Any]) -> tuple[float, ...]:
     derating = (number(row, "df") or 1) * (number(row, "parallel") or 1)
     if kind == "line":
         return ((number(row, "max_i_ka") or 0) * derating,) * 2
@@ -247,7 +242,7 @@ def _rated_ka(kind: str, row: dict[str, Any]) -> tuple[float, ...]:
         * derating
         / row[f"vn_{side}_kv"]
         / sqrt(3)
-        for side in SIDES[kind]
+        for side in sides
     )
 
 

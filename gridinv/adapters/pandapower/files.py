@@ -65,7 +65,7 @@ def read_net(path: Path) -> Any:
 
 def _foreign(path: Path, cause: Exception) -> GridError:
     return GridError(
-        f"{path} is not a pandapower network ({str(cause)[:200]}). Save one with pandapower.to_json."
+        f"{path} is not a pandapower network ({str(cause)[:200]}). Save one with its to_json."
     )
 
 

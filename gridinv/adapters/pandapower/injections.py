@@ -9,7 +9,7 @@ from typing import Any, Literal
 import networkx as nx
 import pandapower as pp
 
-from gridinv.adapters.pandapower.tables import name_of, number, rows
+from gridinv.adapters.pandapower.tables import name_of, rows
 from gridinv.errors import GridError
 from gridinv.physics.grid import GROUND, Load, Source
 from gridinv.physics.response import VoltageResponse
@@ -44,20 +44,38 @@ def run_flow(net: Any) -> bool:
 def sources(net: Any, node: dict[int, int], name: str, notes: list[str]) -> list[Source]:
     """One source for each bus that has an external grid or a slack generator."""
     found: dict[int, Source] = {}
+    holders: dict[int, Source] = {}  # the first source of each group of joined buses
+    joined = _joined(net)
     for kind, table in (("ext_grid", net.ext_grid), ("gen", net.gen[net.gen.slack.astype(bool)])):
         for index, row in rows(table):
-            bus, angle = row["bus"], number(row, "va_degree") or 0.0
-            source = Source(kind, index, name_of(row), (node[bus],), (angle,), row["vm_pu"])
-            first = found.setdefault(bus, source)
-            pair = f"{first.kind} {first.index} and {kind} {index}"
-            if first.vm_pu != source.vm_pu or (kind != "gen" and first.va_degree != (angle,)):
+            bus, holder = row["bus"], holders.get(min(joined[row["bus"]]))
+            angle = (
+                (row["va_degree"],)
+                if kind == "ext_grid"
+                else holder.va_degree
+                if holder
+                else (0.0,)
+            )
+            source = Source(kind, index, name_of(row), (node[bus],), angle, row["vm_pu"])
+            holder = holders.setdefault(min(joined[bus]), source)
+            if (holder.vm_pu, holder.va_degree) != (source.vm_pu, angle):
                 raise GridError(
-                    f"Grid {name!r}: {pair} hold bus {bus} at different voltages. Make them "
-                    "agree, or take one out of service."
+                    f"Grid {name!r}: {holder.kind} {holder.index} and {kind} {index} hold bus "
+                    f"{bus} at different voltages. Make them agree, or take one out of service."
                 )
-            if first is not source:
-                notes.append(f"{pair} share bus {bus}. The first stands for both.")
+            if (first := found.setdefault(bus, source)) is not source:
+                notes.append(
+                    f"{first.kind} {first.index} also stands for {kind} {index} at its bus."
+                )
     return list(found.values())
+
+
+def _joined(net: Any) -> dict[int, set[int]]:
+    """For each bus, the buses that closed switches without impedance make one with it."""
+    joining = net.switch[(net.switch.et == "b") & net.switch.closed & ~(net.switch.z_ohm > 0)]
+    graph = nx.empty_graph(net.bus.index.tolist())
+    graph.add_edges_from(zip(joining.bus, joining.element, strict=True))
+    return {bus: group for group in nx.connected_components(graph) for bus in group}
 
 
 def loads(net: Any, node: dict[int, int], notes: list[str]) -> list[Load]:
@@ -119,15 +137,12 @@ def _responses(net: Any) -> dict[int, VoltageResponse | None]:
     if not wanted or not net.load[columns].any(axis=None):
         return {}
     shares = net.load.groupby("bus")[columns].mean() / 100
-    joining = net.switch[(net.switch.et == "b") & net.switch.closed & ~(net.switch.z_ohm > 0)]
-    graph = nx.Graph(zip(joining.bus, joining.element, strict=True))
-    graph.add_nodes_from(shares.index)
-    responses = {}
+    joined, responses = _joined(net), {}
     for bus in set(net.load.bus):
         current_p, impedance_p, current_q, impedance_q = shares.loc[bus].tolist()
         response = VoltageResponse(_shares(current_p, impedance_p), _shares(current_q, impedance_q))
-        for joined in nx.node_connected_component(graph, bus):
-            responses[joined] = response if shares.loc[bus].any() else None
+        for other in joined[bus]:
+            responses[other] = response if shares.loc[bus].any() else None
     return responses
 
 

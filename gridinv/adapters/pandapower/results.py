@@ -30,10 +30,11 @@ class Results:
         self._cells: dict[tuple[str, str], dict[Label, int]] = defaultdict(dict)
         self._found: dict[tuple[str, str], list[Any]] = defaultdict(list)
         self._named: dict[tuple[str, str], list[Any]] = defaultdict(list)
-        entries = [("bus", grid.nodes[k].bus, grid.nodes[k].name, None) for k in grid.shown]
-        entries += [
-            (e.kind, e.index, e.name, e) for e in (*grid.loads, *grid.sources, *grid.branches)
+        elements: tuple[Load | Source | Branch, ...] = (*grid.loads, *grid.sources, *grid.branches)
+        entries: list[tuple[str, Label, str, Any]] = [
+            ("bus", grid.nodes[k].bus, grid.nodes[k].name, None) for k in grid.shown
         ]
+        entries += [(e.kind, e.index, e.name, e) for e in elements]
         for kind, index, name, element in entries:
             self._found[kind, str(index)].append(element or index)
             self._named[kind, name.casefold()].append(element or index)

@@ -5,12 +5,14 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import isfinite
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gridinv.errors import GridError, listing
+from gridinv.errors import GridError, GridinvError, listing
 
 SIDES = {
     "line": ("from", "to"),
@@ -95,13 +97,28 @@ def name_of(row: dict[str, Any]) -> str:
 def number(row: dict[str, Any], column: str) -> float | None:
     """The value of an optional column, if it is a finite number."""
     value = row.get(column)
-    return float(value) if isinstance(value, int | float) and np.isfinite(value) else None
+    return float(value) if isinstance(value, Real) and isfinite(value) else None
 
 
 def bus_columns(kind: str) -> list[str]:
     if kind in SIDES:
         return [f"{side}_bus" for side in SIDES[kind]]
     return [] if kind == "bus" else ["bus"]
+
+
+@contextmanager
+def guarded(name: str) -> Iterator[None]:
+    """Keep pandapower quiet, and turn what it raises on bad tables into a `GridError`."""
+    try:
+        with quiet():
+            yield
+    except GridinvError:
+        raise
+    except Exception as error:  # it raises anything, down to UserWarning
+        raise GridError(
+            f"Grid {name!r}: pandapower cannot model it ({type(error).__name__}: {error}). "
+            "Mend it until pandapower.runpp accepts it."
+        ) from error
 
 
 def checked_copy(net: Any, name: str) -> tuple[Any, list[str]]:
@@ -205,6 +222,8 @@ def _bad_values(table: pd.DataFrame, kind: str) -> dict[str, pd.Series]:
         rules[f"{vk} must not be zero, nor below {vkr}"] = (table[vk] == 0) | (
             table[vk].abs() < table[vkr].abs()
         )
+    if kind == "gen":
+        rules["slack must be true or false"] = ~table.slack.isin([True, False])
     if kind == "motor":
         rules["cos_phi must be at most 1"] = table.cos_phi > 1
     for part in "pq" if kind == "load" else "":

@@ -11,7 +11,7 @@ import pandapower as pp
 from gridinv.adapters.pandapower.convert import Cell, Conversion
 from gridinv.adapters.pandapower.injections import FIXED_POWER, run_flow
 from gridinv.adapters.pandapower.results import Results
-from gridinv.adapters.pandapower.tables import quiet
+from gridinv.adapters.pandapower.tables import guarded
 from gridinv.physics.arrays import Flags, Phasors, Reals
 from gridinv.physics.sensors import Sensor
 from gridinv.simulation.batched import unsolved
@@ -29,7 +29,7 @@ def solve(conversion: Conversion, sensors: Sequence[Sensor], scenario: Scenario)
     that in `scenario`.
     """
     grid = conversion.grid
-    with quiet():
+    with guarded(grid.name):
         runner = _Runner(conversion)
         results = Results(grid, runner.net, sensors, len(scenario.y))
         for k, (y, closed) in enumerate(zip(scenario.y, scenario.closed, strict=True)):
