@@ -82,6 +82,13 @@ class Locator:
         for k, load in enumerate(grid.loads):
             for node in load.port:
                 self._loads_at[node].append(k)
+        # A source behind an impedance is read at its bus, where the current is the same.
+        shown = {(grid.nodes[k].bus, grid.nodes[k].phase): int(k) for k in grid.shown}
+        self._outlet = {
+            node: shown.get((grid.nodes[node].bus, grid.nodes[node].phase), node)
+            for source in grid.sources
+            for node in source.nodes
+        }
         self._source_current = {
             node: current
             for source, currents in zip(grid.sources, self._at.sources, strict=True)
@@ -119,7 +126,7 @@ class Locator:
         if isinstance(element, Load):
             return self._at_loads(sensor, found)
         if isinstance(element, Source):
-            currents = {node: [(self._source_current[node], 1 + 0j)] for node in element.nodes}
+            currents = {self._outlet[n]: [(self._source_current[n], 1 + 0j)] for n in element.nodes}
             return self._at_terminals(sensor, currents)
         return self._at_terminals(sensor, self.terminals(element, self._side(element, sensor)))
 
@@ -213,6 +220,8 @@ class Locator:
 
     def span(self, first: int, second: int) -> float:
         """The nominal line-to-line voltage over `base_kv`: 2 across a centre tap, else √3."""
+        if any(self.grid.nodes[node].phase.startswith("n") for node in (first, second)):
+            return 1.0  # to a neutral
         opposed = abs(np.angle(self._no_load[first] * np.conj(self._no_load[second]), deg=True))
         return 2.0 if opposed > 150 else sqrt(3)
 
@@ -224,7 +233,7 @@ class Locator:
         """A bus reading counts loads and sources, positive for consumption, and no shunts."""
         loads = [(k, 1) for k in sorted({k for node in nodes for k in self._loads_at[node]})]
         fed: dict[int, list[tuple[int, complex]]] = {
-            node: [(self._source_current[node], -1)] if node in self._source_current else []
+            node: [(self._source_current[n], -1) for n, at in self._outlet.items() if at == node]
             for node in nodes
         }
         return self._with_loads(sensor, fed, loads)

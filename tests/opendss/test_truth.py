@@ -94,7 +94,6 @@ def test_every_reading_agrees_with_opendss(name):
     assert disagreements(FEEDERS / name, grid, sensors, varied(grid, 1)) == []
 
 
-@pytest.mark.xfail(reason="Locator takes a neutral for a second phase")
 def test_a_voltage_to_the_neutral_has_the_base_of_a_phase():
     path = FEEDERS / "low_voltage.dss"
     grid = read_grid(path)
@@ -103,7 +102,6 @@ def test_a_voltage_to_the_neutral_has_the_base_of_a_phase():
     assert disagreements(path, grid, sensors, varied(grid, 2)) == []
 
 
-@pytest.mark.xfail(reason="Locator reads a source at its hidden nodes")
 def test_readings_at_the_source_are_taken_outside_its_impedance():
     path = FEEDERS / "long_rural.dss"
     grid = read_grid(path)
