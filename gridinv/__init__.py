@@ -1,1 +1,48 @@
-"""State estimation for distribution feeders."""
+"""State estimation for distribution feeders.
+
+The names here, and those in the reference manual, are the public interface. They are imported
+when first used, since torch takes seconds to load.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gridinv.errors import GridinvError
+
+if TYPE_CHECKING:
+    from gridinv.adapters.cases import load_grid
+    from gridinv.api import simulate, train
+    from gridinv.estimator.model import Model, load_model
+    from gridinv.estimator.result import Result
+    from gridinv.physics.grid import Grid
+
+__all__ = [
+    "Grid",
+    "GridinvError",
+    "Model",
+    "Result",
+    "load_grid",
+    "load_model",
+    "simulate",
+    "train",
+]
+
+_HOMES = {
+    "Grid": "physics.grid",
+    "Model": "estimator.model",
+    "Result": "estimator.result",
+    "load_grid": "adapters.cases",
+    "load_model": "estimator.model",
+    "simulate": "api",
+    "train": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gridinv' has no attribute {name!r}")
+    return getattr(import_module(f"gridinv.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from gridinv.physics.arrays import Flags, Indices
-from gridinv.physics.grid import Grid
+from gridinv.physics.grid import GROUND, Grid
 
 
 def fixed_edges(grid: Grid) -> Iterator[tuple[int, int]]:
@@ -22,17 +22,18 @@ def fixed_edges(grid: Grid) -> Iterator[tuple[int, int]]:
         yield from ((outer, inner) for outer, inner, _ in tap.poles)
 
 
-def islands(grid: Grid, closed: Flags) -> Indices:
-    """A number for each node that is the same for nodes that are joined."""
+def islands(grid: Grid, closed: Flags, without: int = GROUND) -> Indices:
+    """A number for each node, the same for nodes that are joined other than through `without`."""
     poles = [pole for k in np.flatnonzero(closed) for pole in grid.switches[k].poles]
     edges = np.array([*fixed_edges(grid), *poles], dtype=int).reshape(-1, 2)
+    edges = edges[(edges != without).all(1)]
     graph = sparse.coo_array((np.ones(len(edges)), edges.T), shape=(len(grid.nodes),) * 2)
     return connected_components(graph, directed=False)[1]
 
 
-def live_nodes(grid: Grid, closed: Flags) -> Flags:
-    """Whether each node is joined to a source."""
-    island = islands(grid, closed)
+def live_nodes(grid: Grid, closed: Flags, without: int = GROUND) -> Flags:
+    """Whether each node is joined to a source, other than through the node `without`."""
+    island = islands(grid, closed, without)
     return np.isin(island, island[[node for source in grid.sources for node in source.nodes]])
 
 

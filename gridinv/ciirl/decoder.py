@@ -1,0 +1,70 @@
+"""What CIIRL needs of the invariant decoder p(X | Zc, Zs).
+
+Zc ~ N(0, I) is the invariant code. Zs has three parts:
+
+    a state, one of several structures of the system;
+    a regime, which says how Zc maps to the causes of the readings;
+    settings, whole numbers that are 0 when all is normal.
+
+Readings are scaled so that their noise is standard normal. Tensors have a row a sample.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Derivatives of the three things that the latent variables decide.
+
+    Attributes:
+        readings: X without noise.
+        causes: What `Decoder.decode` takes. They are exactly linear in Zc and the settings.
+        targets: Y, what is to be estimated.
+    """
+
+    readings: Tensor
+    causes: Tensor
+    targets: Tensor
+
+
+@dataclass(frozen=True)
+class Tangent:
+    """The decoder to first order about Zc = 0 and normal settings, in float64.
+
+    Attributes:
+        readings, causes: Their values there.
+        by_code, by_setting: A row for each element of Zc, and for each setting.
+    """
+
+    readings: Tensor
+    causes: Tensor
+    by_code: Effect
+    by_setting: Effect
+
+
+class Decoder(Protocol):
+    """One mechanism that turns causes into readings and targets, in every domain.
+
+    A decoder may itself be an iteration. Its `memory` lets each call start from the last.
+
+    Attributes:
+        spreads: How many of the targets, from the first, need a variance.
+    """
+
+    spreads: int
+
+    def tangent(self, state: int, regime: int) -> Tangent: ...
+
+    def sketch(self, state: int, regime: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The readings' part of `tangent` alone: values, by code and by setting. It may be rough."""
+
+    def decode(
+        self, state: int, causes: Tensor, memory: Tensor | None, exact: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """The readings and the memory. With `exact`, repeated calls converge fully."""
+
+    def finish(self, state: int, causes: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The readings and the targets."""

@@ -1,0 +1,153 @@
+"""p(Y | X, do(Zs)) and p(X | Zs), for one state and one regime.
+
+The encoder is exact for the decoder's tangent. What the tangent leaves out is found by decoding
+the estimate, and taken off the readings before they are encoded again:
+
+    r ← r + X − decode(encode(r)) − E[noise]
+
+At the fixed point the decoder's own readings, plus the expected noise, are X.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gridinv.ciirl.decoder import Decoder
+from gridinv.ciirl.encoder import HEAVY_TAILS, Observed
+from gridinv.ciirl.gaps import times
+from gridinv.ciirl.posterior import DIVERGED, IMPOSSIBLE, Posterior
+
+# The chance that one of a sound sample's readings stands out,
+_FALSE_OUTLIER = 3e-3
+# and the normal quantile of the chance that it fails a χ² test, which is 5e-4.
+_FALSE_ALARM_Z = 3.29
+# The last correction is linear, and errs by a fifth of itself at most. So one of this many
+# standard deviations leaves the answer as good as it can be.
+_SETTLED_STEP = 1.5
+# After a step this large, the iteration is going nowhere and its evidence means nothing.
+_WILD_STEP = 300.0
+# Passes with the settings relaxed, and then with them whole, when the answer must be exact.
+_EXACT_PASSES = (4, 1)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A state and a regime, with their log prior probability."""
+
+    state: int
+    regime: int
+    log_prior: float
+    states: int
+
+
+def intervene(
+    decoder: Decoder,
+    observed: Observed,
+    choice: Choice,
+    readings: Tensor,
+    *,
+    exact: bool,
+    listen: bool,
+    given: Tensor | None,
+) -> Posterior:
+    """The posterior under one choice of Zs.
+
+    Args:
+        readings: Any number may stand in a gap.
+        exact: Take several passes and not one.
+        listen: Fill in `Posterior.message`.
+        given: The probabilities of the settings' values, if they are known from elsewhere.
+    """
+    encoder, count = observed.encoder, readings.shape[1]
+    settings, curvature = encoder.settings, observed.curvature
+    r, memory = readings - encoder.centre, None
+    relaxed, whole = _EXACT_PASSES if exact else (1, 1)
+    for k in range(relaxed + whole):
+        pull = observed.fill(r) @ encoder.pull
+        if k < relaxed:
+            t = times(pull, curvature.covariance)
+        else:
+            probability, log_sum = settings(pull, curvature, exact and given is None)
+            t, t_variance = settings.moments(probability if given is None else given)
+        rest = observed.fill(torch.addmm(r, t, encoder.by_setting, alpha=-1))
+        encoded = torch.addmm(encoder.start, torch.cat([rest, t], dim=1), encoder.encode)
+        noise, causes = encoded[:, :count], encoded[:, count:]
+        if k < relaxed + whole - 1:
+            decoded, memory = decoder.decode(choice.state, causes, memory, exact)
+            r = r + (readings - decoded - noise)
+
+    decoded, targets = decoder.finish(choice.state, causes, memory)
+    correction = observed.fill(readings - decoded - noise)
+    caused = correction @ encoder.noise
+    noise, step = noise + caused[:, :count], caused[:, count:]
+    misfit = torch.linalg.vecdot(noise, rest + correction)
+    bent = times(t, curvature.matrix)
+    at_mean = torch.linalg.vecdot(t, torch.add(pull, bent, alpha=-0.5))
+    evidence = log_sum - at_mean - 0.5 * (misfit + observed.log_det) + choice.log_prior
+    stride = torch.linalg.vector_norm(step, dim=1)
+    evidence = evidence.where(stride < _WILD_STEP, IMPOSSIBLE).nan_to_num(*[IMPOSSIBLE] * 3)
+
+    square = noise.detach().square()
+    variance, unexplained = observed.noise_variance(exact), square.sum(1)
+    worst, culprit = (square / (variance * encoder.tolerance)).max(1)
+    excess = 0.5 * (worst - outlier_limit(count))
+    freedom = variance.sum(-1).clamp(min=1)
+    lenient = unexplained.lerp(misfit.detach(), 1 / HEAVY_TAILS)
+    fits = (lenient < _limit(observed.count)) & (unexplained < _limit(freedom)) & (excess < 0)
+    mean, spread = targets.addmm_(correction, encoder.gain), observed.variance(t_variance)
+    probability = probability if given is None else given
+    message = settings.message(pull - bent, t, t_variance, curvature) if listen else t[:, :0]
+    if (evidence < DIVERGED).any():
+        # A NaN would spoil every mixture that it entered, even with no weight.
+        sound = (evidence >= DIVERGED)[:, None]
+        mean, spread, probability, message = (
+            part.where(sound, 0) for part in (mean, spread, probability, message)
+        )
+    states = evidence.new_full((len(r), choice.states), IMPOSSIBLE)
+    states[:, choice.state] = evidence
+    return Posterior(
+        mean=mean,
+        variance=spread,
+        settings=probability,
+        evidence=evidence,
+        states=states,
+        best=evidence.clone(),
+        state=torch.full_like(culprit, choice.state),
+        regime=torch.full_like(culprit, choice.regime),
+        message=message,
+        fits=fits,
+        settled=stride < _SETTLED_STEP,
+        pardon=(evidence + excess).where(evidence >= DIVERGED, IMPOSSIBLE),
+        culprit=culprit,
+    )
+
+
+def glance(observed: Observed, readings: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A cheap look from the tangent alone, with the settings relaxed.
+
+    Returns:
+        The log evidence, what striking out one reading would add to it, and that reading.
+    """
+    encoder = observed.encoder
+    r = observed.fill(readings - encoder.centre)
+    t = times(r @ encoder.pull, observed.curvature.covariance)
+    rest = observed.fill(r - t @ encoder.by_setting)
+    noise = rest @ encoder.noise[:, : r.shape[1]]
+    misfit = (noise * rest).sum(1) + (t / encoder.settings.relaxed_spread).square().sum(1)
+    worst, culprit = (noise.square() / (observed.noise_variance(True) * encoder.tolerance)).max(1)
+    relief = (worst - outlier_limit(r.shape[1])).clamp(min=0)
+    return -0.5 * (misfit + observed.log_det), 0.5 * relief, culprit
+
+
+def outlier_limit(readings: int) -> float:
+    """The square of the normalised residual that one of so many sound readings seldom passes."""
+    tail = 2 * math.log(readings / _FALSE_OUTLIER)
+    return tail - math.log(math.pi / 2 * tail)
+
+
+def _limit(freedom: Tensor | int) -> Tensor | float:
+    """The χ² that is seldom passed, by Wilson and Hilferty's cube-root approximation."""
+    ninth = 2 / (9 * freedom)
+    return freedom * (1 - ninth + _FALSE_ALARM_Z * ninth**0.5) ** 3

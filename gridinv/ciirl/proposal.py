@@ -1,0 +1,138 @@
+"""q(Zs | X): which states and regimes are worth trying, by way of the clusters."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from gridinv.ciirl.clusters import Clusters
+from gridinv.ciirl.decoder import Decoder
+from gridinv.ciirl.gaps import Gaps, batches
+
+# Hundreds of readings are projected to this many features before they are clustered.
+FEATURES = 32
+_REGIME_FEATURES = 20
+# The regime is chosen on the tangent alone, so noise is widened to cover what that leaves out.
+_REGIME_NOISE = 4.0
+
+
+class StateProposal(nn.Module):
+    """q(state | X) ∝ p(state) Σ_U p(X | U) p(U | state).
+
+    Attributes:
+        centre, root: One Gaussian over all domains, of precision root rootᵀ, which fills gaps.
+        projection: From readings to the features that are clustered.
+        table: p(state | U) / p(state) in the data that were clustered, (clusters, states).
+    """
+
+    centre: Tensor
+    root: Tensor
+    projection: Tensor
+    table: Tensor
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        super().__init__()
+        for name in ("centre", "root", "projection", "table"):
+            self.register_buffer(name, tensors[name])
+        self.clusters = Clusters(
+            *(tensors[f"clusters.{n}"] for n in ("whiten", "shift", "constant"))
+        )
+
+    @classmethod
+    def fit(
+        cls,
+        readings: Tensor,
+        usual: Tensor,
+        clusters: int,
+        progress: Callable[[float], None] | None = None,
+    ) -> "StateProposal":
+        """Cluster readings. The table is left for `name`.
+
+        Args:
+            usual: The covariance of the readings in the normal state. The features are the
+                directions in which the data vary most beyond it.
+        """
+        readings = readings.double()
+        centre = readings.mean(0)
+        identity = torch.eye(len(centre), dtype=torch.float64, device=readings.device)
+        pooled = torch.atleast_2d(torch.cov(readings.T)) + 0.1 * identity
+        whiten = _inverse_root(usual.to(pooled))
+        projection = whiten @ torch.linalg.eigh(whiten.T @ pooled @ whiten)[1][:, -FEATURES:]
+        found = Clusters.fit((readings - centre) @ projection, clusters, progress)
+        tensors = {"centre": centre, "projection": projection, "root": _inverse_root(pooled)}
+        tensors |= {f"clusters.{name}": tensor for name, tensor in found.state_dict().items()}
+        return cls(tensors | {"table": centre.new_ones(len(found), 1)})
+
+    def name(self, readings: Tensor, states: Tensor) -> None:
+        """Set p(state | U) from the probability of each state for each of these readings."""
+        joint = self.membership(readings).T @ states
+        joint = joint + 1e-4 * joint.sum(1, keepdim=True) / states.shape[1] + 1e-12
+        self.table = joint / joint.sum(1, keepdim=True) / (joint.sum(0) / joint.sum())
+
+    def fill(self, readings: Tensor, missing: Tensor | None) -> Tensor:
+        """The readings with a rough guess in each gap."""
+        if missing is None:
+            return readings
+        precision = self.root.double() @ self.root.double().T
+        filled = readings.detach().clone()
+        rows = torch.arange(len(readings), device=readings.device)
+        for part, mask in batches(rows, missing, 8192, 1):
+            if mask is not None:
+                filled[part] = self.centre + Gaps(precision, mask).fill(filled[part] - self.centre)
+        return filled
+
+    def joint(self, readings: Tensor) -> Tensor:
+        """log p(X, U) up to a constant."""
+        return self.clusters((readings - self.centre) @ self.projection)
+
+    def membership(self, readings: Tensor) -> Tensor:
+        """q(U | X)."""
+        joint = self.joint(readings)
+        return (joint - joint.amax(1, keepdim=True)).clamp_(min=-40).softmax(1)
+
+    def forward(self, readings: Tensor, prior: Tensor) -> Tensor:
+        weight = self.membership(readings) @ self.table * prior
+        return weight / weight.sum(1, keepdim=True)
+
+
+class RegimeProposal:
+    """q(regime | X, state), on the directions in which the readings vary most in that state.
+
+    Args:
+        spread: That of each setting.
+        prior: The probability of each regime.
+
+    Attributes:
+        typical: The covariance of the readings within a regime, on average.
+        widest: The regime that rules out least.
+    """
+
+    def __init__(self, decoder: Decoder, state: int, spread: Tensor, prior: Tensor) -> None:
+        spread = spread.to("cpu", torch.float64)[:, None]
+        centres, covariances = [], []
+        for regime in range(len(prior)):
+            centre, by_code, by_setting = decoder.sketch(state, regime)
+            root = torch.cat([by_code, spread * by_setting])
+            centres.append(centre)
+            covariances.append(root.T @ root)
+        average = torch.einsum("r,rij->ij", prior.to(spread), torch.stack(covariances))
+        axes = torch.linalg.eigh(average).eigenvectors[:, -_REGIME_FEATURES:]
+        noise = _REGIME_NOISE**2 * torch.eye(axes.shape[1])
+        whiten = [_inverse_root(axes.T @ covariance @ axes + noise) for covariance in covariances]
+        shift = torch.cat([-c @ axes @ w for c, w in zip(centres, whiten, strict=True)])
+        sharpness = torch.stack([w.diagonal().log().sum() for w in whiten])
+        self.typical = average + torch.eye(len(average))
+        self.widest = int(sharpness.argmin())
+        self._axes = axes.to(prior).contiguous()
+        self._mixture = Clusters(torch.cat(whiten, 1), shift, sharpness + prior.cpu().log())
+        self._mixture.to(prior)
+
+    def __call__(self, readings: Tensor) -> Tensor:
+        """log p(X, regime | state) up to a constant."""
+        return self._mixture.forward(readings @ self._axes)
+
+
+def _inverse_root(covariance: Tensor) -> Tensor:
+    """The triangular R with R Rᵀ = covariance⁻¹."""
+    identity = torch.eye(len(covariance), dtype=covariance.dtype, device=covariance.device)
+    return torch.linalg.solve_triangular(torch.linalg.cholesky(covariance), identity, upper=False).T

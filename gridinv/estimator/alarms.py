@@ -1,0 +1,56 @@
+"""Readings that fit, but only by a coincidence: a line that carries exactly nothing.
+
+Loads that cancel can explain any flow, so the χ² test lets a dead line pass. But many loads
+hardly ever cancel in both P and Q to within a meter's noise. If they seem to, a switch has opened
+that no domain accounts for.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from gridinv.estimator.decoder import GridDecoder
+from gridinv.estimator.regimes import load_sizes
+from gridinv.physics.arrays import Flags, Indices, Reals
+
+_NOTHING = 3.0  # standard deviations of the noise
+# A line is never idle if it feeds as many customers as this, and they draw this many σ.
+_FEWEST_CUSTOMERS = 4.0
+_LEAST_LOAD = 40.0
+
+
+class IdleLines:
+    """Finds the snapshots in which a line that should carry load reads nothing."""
+
+    def __init__(self, decoder: GridDecoder) -> None:
+        self._decoder = decoder
+        grid, sensors = decoder.knowledge.grid, decoder.knowledge.sensors
+        kinds = {branch.kind for branch in grid.branches}
+        at_place: dict[tuple, dict[str, int]] = defaultdict(dict)
+        for k, (sensor, node) in enumerate(zip(sensors, decoder.meters.nodes, strict=True)):
+            if sensor.element_type in kinds:
+                at_place[sensor.element, node][sensor.measurement_type] = k
+        pairs = [(m["p"], m["q"]) for m in at_place.values() if "p" in m and "q" in m]
+        pairs += [(m["i"], m["i"]) for m in at_place.values() if "i" in m]
+        self._first, self._second = np.array(pairs, dtype=int).reshape(-1, 2).T
+        self._nothing = _NOTHING * decoder.knowledge.noise
+        self._demand = load_sizes(grid) * [load.role == "demand" for load in grid.loads]
+        self._loaded: dict[int, Flags] = {}
+
+    def __call__(self, readings: Reals, state: Indices) -> Indices:
+        """The rows in doubt, given each one's switching state."""
+        small = np.abs(readings) < self._nothing
+        rows, lines = np.nonzero(small[:, self._first] & small[:, self._second])
+        unexplained = np.zeros(len(rows), dtype=bool)
+        for k in np.unique(state[rows]):
+            unexplained |= (state[rows] == k) & self._carry_load(k)[lines]
+        return rows[unexplained]
+
+    def _carry_load(self, state: int) -> Flags:
+        if state not in self._loaded:
+            slope = self._decoder.state(state).average_readings[1]
+            parts = slope[self._decoder.knowledge.grid.layout.p, self._first].T * self._demand
+            total = np.abs(parts.sum(1))
+            customers = total**2 / (parts**2).sum(1).clip(1e-30)
+            self._loaded[state] = (customers >= _FEWEST_CUSTOMERS) & (total >= _LEAST_LOAD)
+        return self._loaded[state]

@@ -1,0 +1,160 @@
+"""CIIRL's decoder for a grid: DipDNN's inverse, a step of the power flow, and the sensors.
+
+The causes are four things side by side, all linear in the inputs y: y itself; how far the device
+of each probe has moved; the probes as the linear part of the learned inverse predicts them; and
+the modes that its DipDNN corrects. The memory is what must be added to those probes.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gridinv.ciirl.decoder import Effect, Tangent
+from gridinv.estimator.domains import unsolvable
+from gridinv.estimator.inverse import Inverse
+from gridinv.estimator.knowledge import Knowledge
+from gridinv.estimator.polish import Polish, source_variables
+from gridinv.physics.arrays import Phasors, Reals
+from gridinv.physics.meters import Meters
+from gridinv.physics.network import Network
+from gridinv.physics.powerflow import power_flow
+
+# A regime that a weak grid cannot carry is linearised nearer to the average load: at the first
+# of these shares of the way that leaves every voltage this much of its no-load value.
+_RETREAT = (1.0, 0.6, 0.3, 0.0)
+_LOWEST_SOUND = 0.8
+
+
+class GridDecoder:
+    """Implements `ciirl.Decoder`, in the type and on the device of `like`."""
+
+    def __init__(self, knowledge: Knowledge, like: Tensor) -> None:
+        self.knowledge, self.like = knowledge, like
+        grid = knowledge.grid
+        self.spreads = 2 * len(grid.shown)
+        self.meters = Meters(Network(grid), knowledge.sensors)
+        self.reference = np.angle(self.meters.network.no_load[grid.shown], deg=True)
+        self._states: dict[int, StateDecoder] = {}
+
+    def state(self, state: int) -> "StateDecoder":
+        if state not in self._states:
+            self._states[state] = StateDecoder(self, state)
+        return self._states[state]
+
+    def tangent(self, state: int, regime: int) -> Tangent:
+        own, prior = self.state(state), self.knowledge.regimes[regime]
+        x, y = own.operating_point(prior.mean)
+        slope = own.network.sensitivity(x, y)
+        readings, by_reading = own.linear_readings(x, y, slope)
+        slopes = [by_reading, own.by_cause, own.linear_targets(x, slope)]
+        return Tangent(
+            torch.from_numpy(readings + (prior.mean - y) @ by_reading),
+            torch.from_numpy(own.start + prior.mean @ own.by_cause),
+            Effect(*(torch.from_numpy(prior.factor.T @ part) for part in slopes)),
+            Effect(*(torch.from_numpy(part[self._moving]) for part in slopes)),
+        )
+
+    def sketch(self, state: int, regime: int) -> tuple[Tensor, Tensor, Tensor]:
+        prior = self.knowledge.regimes[regime]
+        start, slope = self.state(state).average_readings
+        parts = start + prior.mean @ slope, prior.factor.T @ slope, slope[self._moving]
+        return torch.from_numpy(parts[0]), torch.from_numpy(parts[1]), torch.from_numpy(parts[2])
+
+    @property
+    def _moving(self) -> np.ndarray:
+        return self.knowledge.grid.layout.devices.start + self.knowledge.moving
+
+    def decode(
+        self, state: int, causes: Tensor, memory: Tensor | None, exact: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        own = self.state(state)
+        y, moved, linear, modes = causes.split(own.sizes, dim=1)
+        memory = own.bend(modes) if memory is None else memory
+        drives = own.polish.drives(y, moved, linear + memory)
+        if exact:
+            drives = own.polish.drives(y, moved, own.polish.probes(drives))
+            memory = own.polish.probes(drives) - linear
+        return own.polish.readings(drives, y), memory
+
+    def finish(self, state: int, causes: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+        own = self.state(state)
+        y, moved, linear, modes = causes.split(own.sizes, dim=1)
+        drives = own.polish.drives(
+            y, moved, linear + (own.bend(modes) if memory is None else memory)
+        )
+        return own.polish.readings(drives, y), own.polish.targets(drives, y)
+
+
+class StateDecoder:
+    """The decoder in one switching state.
+
+    Attributes:
+        start, by_cause: The causes are start + y @ by_cause.
+        sizes: Those of their four parts.
+        dead: The magnitudes and angles, among the targets, of the nodes with no supply.
+    """
+
+    def __init__(self, whole: GridDecoder, state: int) -> None:
+        knowledge, like = whole.knowledge, whole.like
+        grid, self.noise = knowledge.grid, knowledge.noise
+        self.network = network = Network(grid, knowledge.domains[state].closed)
+        self.meters = Meters(network, knowledge.sensors)
+        self.meters.centre = whole.meters.centre  # readings are unwrapped before the state is known
+        self.dead = np.flatnonzero(np.tile(~network.live[grid.shown], 2))
+        self.polish = Polish(self.meters, self.noise, whole.reference, like)
+        inverse = Inverse.restore(network, knowledge.inverses[state])
+        probes = slice(0, 2 * network.probe.shape[0])
+        self.centre = inverse.centre.numpy()
+        identity = np.eye(grid.layout.size)
+        moved = identity[:, grid.layout.devices][:, network.device]
+        slopes = [identity, moved, inverse.linear[:, probes].numpy(), inverse.into.numpy()]
+        self.sizes = [slope.shape[1] for slope in slopes]
+        self.by_cause = np.hstack(slopes)
+        at_centre = [
+            self.centre,
+            (self.centre - grid.nominal) @ moved,
+            inverse.base[probes].numpy(),
+        ]
+        self.start = np.concatenate([*at_centre, np.zeros(self.sizes[-1])])
+        self.start -= self.centre @ self.by_cause
+        self._invert = inverse.network.prepared_inverse(like.dtype, like.device)
+        self._out = inverse.out[:, probes].to(like).contiguous()
+
+    def bend(self, modes: Tensor) -> Tensor:
+        """What DipDNN's inverse adds to the probes that the linear part predicts."""
+        return (self._invert(modes) - modes) @ self._out
+
+    def operating_point(self, mean: Reals) -> tuple[Phasors, Reals]:
+        """A solved state and its inputs, at `mean` or as near as the grid can carry."""
+        network, shown = self.network, self.network.grid.shown
+        for share in _RETREAT:
+            y = self.centre + share * (mean - self.centre)
+            x = power_flow(network, y[None], drawn=True).x[0]
+            floor = (_LOWEST_SOUND if share else 0) * np.abs(network.no_load[shown])
+            if (np.abs(x[shown]) >= floor).all():
+                return x, y
+        raise unsolvable(network.grid)
+
+    def linear_readings(self, x: Phasors, y: Reals, slope: Phasors) -> tuple[Reals, Reals]:
+        """The readings over their noise, and their derivative (inputs, sensors), given dx/dy."""
+        derivative = (self.meters.tangent(x) @ slope).real + self.meters.direct
+        return self.meters.read(x, y) / self.noise, derivative.T / self.noise
+
+    @cached_property
+    def average_readings(self) -> tuple[Reals, Reals]:
+        """The readings over their noise as start + y @ slope, about the average load."""
+        x, y = self.operating_point(self.centre)
+        readings, slope = self.linear_readings(x, y, self.network.sensitivity(x, y))
+        return readings - y @ slope, slope
+
+    def linear_targets(self, x: Phasors, slope: Phasors) -> Reals:
+        """The derivative of `Polish.targets`, (inputs, targets), given dx/dy."""
+        grid = self.network.grid
+        v = np.where(self.network.live[grid.shown], x[grid.shown], 1)[:, None]
+        relative = slope[grid.shown] / v
+        nodes, currents = source_variables(self.network)
+        fed = slope[nodes] * x[currents, None].conj() + x[nodes, None] * slope[currents].conj()
+        parts = [relative.real * np.abs(v), np.degrees(relative.imag), fed.real, fed.imag]
+        return np.vstack([*parts, np.eye(grid.layout.size)]).T

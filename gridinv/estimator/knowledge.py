@@ -1,0 +1,81 @@
+"""All that a model knows, and so all that its file holds."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from torch import Tensor
+
+from gridinv.ciirl.settings import Setting
+from gridinv.estimator.domains import Domain
+from gridinv.estimator.regimes import Regime
+from gridinv.physics.arrays import Flags, Indices, Reals
+from gridinv.physics.grid import Grid, Tap
+from gridinv.physics.injections import Injections
+from gridinv.physics.sensors import Sensor
+from gridinv.physics.topology import live_nodes, state_name
+
+Method = Literal["ciirl", "dipdnn", "wls"]
+METHODS: tuple[Method, ...] = ("ciirl", "dipdnn", "wls")
+
+_TAP_MOVE_STEPS = 4.0
+_CAPACITOR_MOVE = 0.4  # of its range
+
+
+@dataclass(frozen=True, eq=False)
+class Knowledge:
+    """A grid and its sensors, with what training learned.
+
+    Attributes:
+        noise, bias: Each sensor's, in pandapower's units.
+        typical, spread: Each sensor's mean and standard deviation over all domains.
+        inverses: `Inverse.tensors()` of each domain.
+        proposal: The state of CIIRL's `StateProposal`.
+        notes: What the user should know of the training.
+    """
+
+    grid: Grid
+    sensors: tuple[Sensor, ...]
+    method: Method
+    domains: tuple[Domain, ...]
+    regimes: tuple[Regime, ...]
+    noise: Reals
+    bias: Reals
+    typical: Reals
+    spread: Reals
+    inverses: tuple[dict[str, Tensor], ...] = ()
+    proposal: dict[str, Tensor] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def domain_names(self) -> list[str]:
+        return [state_name(self.grid, domain.closed) for domain in self.domains]
+
+    @cached_property
+    def live(self) -> list[Flags]:
+        """Whether each node shown has a supply, in each domain."""
+        return [live_nodes(self.grid, domain.closed)[self.grid.shown] for domain in self.domains]
+
+    @cached_property
+    def injections(self) -> Injections:
+        return Injections(self.grid)
+
+    @cached_property
+    def moving(self) -> Indices:
+        """The devices whose positions are inferred. Only CIIRL infers any."""
+        movable = [device.highest > device.lowest for device in self.grid.devices]
+        return np.flatnonzero(np.array(movable, dtype=bool) & (self.method == "ciirl"))
+
+    @property
+    def settings(self) -> list[Setting]:
+        """How far each of the moving devices can go from its normal position."""
+        settings = []
+        for device in (self.grid.devices[k] for k in self.moving):
+            lowest = min(device.lowest - device.position, 0)
+            highest = max(device.highest - device.position, 0)
+            spread = _CAPACITOR_MOVE * (highest - lowest)
+            if isinstance(device, Tap):
+                spread = min(spread, _TAP_MOVE_STEPS)
+            settings.append(Setting(lowest, highest, spread, restless=isinstance(device, Tap)))
+        return settings

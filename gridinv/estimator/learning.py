@@ -1,0 +1,110 @@
+"""Training: from a grid and its sensors to all that a model knows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from gridinv import limits
+from gridinv.estimator.domains import Switching, find_domains, normal_domain
+from gridinv.estimator.inverse import train_inverses
+from gridinv.estimator.knowledge import Knowledge, Method
+from gridinv.estimator.learned import assemble
+from gridinv.estimator.regimes import broad_regime, standard_regimes
+from gridinv.estimator.samples import draw_inputs, solve_inputs
+from gridinv.physics.arrays import Reals
+from gridinv.physics.grid import Grid
+from gridinv.physics.meters import Meters
+from gridinv.physics.network import Network
+from gridinv.physics.powerflow import power_flow
+from gridinv.physics.sensors import Sensor
+
+Progress = Callable[[float], None]
+
+# Snapshots for each switching state: as many as make up the total, within these bounds.
+_SNAPSHOTS, _FEWEST_EACH, _MOST_EACH = 28_000, 1_000, 4_000
+_VALIDATION = 300
+# The share of the time at which each stage ends, for the progress bar.
+_SOLVED, _INVERTED = 0.15, 0.7
+# float32 and the single step of the power flow resolve a reading to this share of its size.
+_RESOLUTION = 5e-5
+
+
+def learn(
+    grid: Grid,
+    sensors: Sequence[Sensor],
+    *,
+    method: Method,
+    seed: int,
+    device: torch.device,
+    states: Sequence[Switching] | None = None,
+    known: Sequence[str] = (),
+    progress: Progress = lambda _: None,
+) -> Knowledge:
+    """Simulate the grid, learn each state's inverse, and cluster the readings."""
+    noise = np.array([sensor.std_dev for sensor in sensors])
+    domains, notes = [normal_domain(grid)], list[str]()
+    if method != "wls":
+        size = max(len(grid.shown), len(grid.loads)) * len(grid.loads)
+        limits.LEARNED_SIZE.check(size, f"Grid {grid.name!r}")
+        limits.LEARNED_SENSORS.check(len(sensors), "The sensor table")
+    if method == "ciirl":
+        domains, notes = find_domains(grid, sensors, states, known)
+    regimes = (broad_regime(grid),) if method == "wls" else standard_regimes(grid)
+    blank = np.zeros(len(sensors))
+    knowledge = Knowledge(
+        grid, tuple(sensors), method, tuple(domains), regimes, noise, blank, blank, blank
+    )
+    knowledge = replace(knowledge, notes=tuple(notes))
+    training_rng, validation_rng = np.random.default_rng(seed).spawn(2)
+    if method == "wls":
+        return _with_range(knowledge, _rough_readings(knowledge, training_rng))
+
+    count = int(np.clip(_SNAPSHOTS // len(domains), _FEWEST_EACH, _MOST_EACH))
+    networks = [Network(grid, domain.closed) for domain in domains]
+    normal = Meters(networks[0], sensors)
+    training, validation, exact = [], [], []
+    for k, network in enumerate(networks):
+        flow = solve_inputs(network, draw_inputs(knowledge, count, training_rng))
+        training.append(flow)
+        validation.append(
+            solve_inputs(network, draw_inputs(knowledge, _VALIDATION, validation_rng))
+        )
+        exact.append(normal.unwrap(Meters(network, sensors).read(flow.x, flow.y)))
+        progress(_SOLVED * (k + 1) / len(networks))
+    inverses = train_inverses(
+        networks,
+        training,
+        validation,
+        seed=seed,
+        device=device,
+        progress=lambda done: progress(_SOLVED + (_INVERTED - _SOLVED) * done),
+    )
+    readings = training_rng.permutation(np.concatenate(exact))
+    knowledge = replace(
+        _with_range(knowledge, readings),
+        noise=np.hypot(noise, _RESOLUTION * np.sqrt((readings**2).mean(0))),
+        inverses=tuple(inverse.tensors() for inverse in inverses),
+    )
+    noisy = readings / knowledge.noise + training_rng.standard_normal(readings.shape)
+    ciirl = assemble(knowledge, torch.float32, device)
+    ciirl.fit(
+        torch.from_numpy(noisy).to(device),
+        lambda done: progress(_INVERTED + (1 - _INVERTED) * done),
+    )
+    proposal = {name: t.to("cpu", copy=True) for name, t in ciirl.clusters.state_dict().items()}
+    return replace(knowledge, proposal=proposal)
+
+
+def _rough_readings(knowledge: Knowledge, rng: np.random.Generator) -> Reals:
+    """A few snapshots' readings. There are none if only Newton's method can solve the grid."""
+    meters = Meters(Network(knowledge.grid), knowledge.sensors)
+    flow = power_flow(meters.network, draw_inputs(knowledge, 32, rng), drawn=True, tolerance=1e-4)
+    return meters.read(flow.x[flow.solved], flow.y[flow.solved])
+
+
+def _with_range(knowledge: Knowledge, readings: Reals) -> Knowledge:
+    if len(readings) < 2:
+        return replace(knowledge, spread=np.full(len(knowledge.sensors), np.inf))
+    return replace(knowledge, typical=readings.mean(0), spread=readings.std(0))

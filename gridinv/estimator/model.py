@@ -1,0 +1,162 @@
+"""A trained estimator for one grid and one set of sensors."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+
+from gridinv import limits
+from gridinv.errors import ModelError, OptionError, ReadingError, listing
+from gridinv.estimator.answer import Engine
+from gridinv.estimator.classical import ClassicalEngine
+from gridinv.estimator.devices import choose_device
+from gridinv.estimator.knowledge import Knowledge
+from gridinv.estimator.learned import LearnedEngine
+from gridinv.estimator.modelfile import read_records, write_records
+from gridinv.estimator.module import EstimatorModule
+from gridinv.estimator.outcome import FAILED, STATUSES, Outcome
+from gridinv.estimator.readings import align, unread
+from gridinv.estimator.result import Result, time_order
+from gridinv.estimator.screening import Screen
+from gridinv.physics.arrays import Indices, Reals
+from gridinv.physics.grid import Grid
+
+
+class Snapshot:
+    """One estimate, with no pandas. Arrays have an entry for each of `Grid.labels`.
+
+    Attributes:
+        domain: "" if the status is `failed`.
+        rejected: The names of the sensors whose readings were not used.
+    """
+
+    def __init__(self, outcome: Outcome) -> None:
+        self._outcome, known = outcome, outcome.knowledge
+        self.vm_pu, self.va_degree = outcome.vm[0], outcome.va[0]
+        self.vm_std_pu, self.va_std_degree = outcome.vm_std[0], outcome.va_std[0]
+        self.status = STATUSES[outcome.status[0]]
+        failed = outcome.status[0] == FAILED
+        self.domain = "" if failed else known.domain_names[outcome.answer.state[0]]
+        self.rejected = tuple(known.sensors[k].name for k in outcome.rejected[1])
+
+    @property
+    def p_mw(self) -> Reals:
+        return self._outcome.power[0].real
+
+    @property
+    def q_mvar(self) -> Reals:
+        return self._outcome.power[0].imag
+
+
+class Model:
+    """Make one with `gridinv.train` or `gridinv.load_model`."""
+
+    def __init__(self, knowledge: Knowledge, device: torch.device) -> None:
+        self._knowledge = knowledge
+        self._device = torch.device("cpu") if knowledge.method == "wls" else device
+        self._screen = Screen(knowledge)
+        self._scale = np.array([sensor.scale for sensor in knowledge.sensors])
+
+    def __repr__(self) -> str:
+        return f"<Model {self.method} for {self.grid.name!r}: {len(self._scale)} sensors>"
+
+    @property
+    def grid(self) -> Grid:
+        return self._knowledge.grid
+
+    @property
+    def sensors(self) -> tuple[str, ...]:
+        """The sensors' names, in the order that `estimate_one` and `module` take their readings."""
+        return tuple(sensor.name for sensor in self._knowledge.sensors)
+
+    @property
+    def method(self) -> str:
+        return self._knowledge.method
+
+    @property
+    def device(self) -> str:
+        """Where the estimates are computed."""
+        return str(self._device)
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        """The switching states that the model tells apart."""
+        return tuple(self._knowledge.domain_names)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know about how the grid was read and the model trained."""
+        return (*self.grid.notes, *self._knowledge.notes)
+
+    @property
+    def calibration(self) -> pd.DataFrame:
+        """Each sensor's `bias` and `std_dev`, in its own unit: as stated, or learned from history."""
+        columns = {"bias": self._knowledge.bias, "std_dev": self._knowledge.noise}
+        return pd.DataFrame(columns, pd.Index(self.sensors, name="sensor")).div(self._scale, axis=0)
+
+    def estimate(self, readings: pd.DataFrame, *, smooth: bool = False) -> Result:
+        """Estimate each snapshot.
+
+        Args:
+            readings: A row a snapshot and a column a sensor; or long, as time, name and value.
+            smooth: Let neighbouring snapshots inform the switches, taps and capacitors.
+        """
+        sensors = self._knowledge.sensors
+        time, values = align(readings, sensors, self.grid)
+        if not len(values):
+            raise ReadingError("The readings have no rows. Give at least one snapshot.")
+        held = len(values) * (4 * len(self.grid.shown) + self.grid.layout.size)
+        limits.VALUES.check(held, "The result")
+        order = time_order(time)
+        if smooth and not isinstance(order, slice):
+            outcome = self._solve(values[order], slice(None), smooth).take(np.argsort(order))
+        else:
+            outcome = self._solve(values, order, smooth)
+        if np.isnan(values[0]).any() and (silent := unread(values, sensors)):
+            note = f"There are no readings of {listing(map(repr, silent))}."
+            outcome = replace(outcome, notes=(*outcome.notes, note))
+        return Result(outcome, time)
+
+    def estimate_one(self, values: ArrayLike) -> Snapshot:
+        """Estimate one snapshot from a value for each of `sensors`, NaN if it is missing."""
+        try:
+            row = np.array(values, dtype=float).reshape(1, len(self._scale)) * self._scale
+        except (TypeError, ValueError) as error:
+            raise ReadingError(
+                f"A snapshot is {len(self._scale)} numbers, in the order of `Model.sensors`: {error}"
+            ) from error
+        row[np.isinf(row)] = np.nan
+        return Snapshot(self._solve(row, slice(None), smooth=False))
+
+    def module(self, dtype: torch.dtype = torch.float32) -> EstimatorModule:
+        """The estimator as a differentiable torch module, on the model's device."""
+        if self.method == "wls":
+            raise OptionError("The method wls does not run in torch. Train with ciirl or dipdnn.")
+        return EstimatorModule(LearnedEngine(self._knowledge, dtype, self._device))
+
+    def save(self, path: str | Path) -> None:
+        """Write the model, with its grid and sensors, to one safetensors file."""
+        write_records(self._knowledge, path)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        if self.method == "wls":
+            return ClassicalEngine(self._knowledge)
+        return LearnedEngine(self._knowledge, torch.float32, self._device)
+
+    def _solve(self, values: Reals, order: Indices | slice, smooth: bool) -> Outcome:
+        screened = self._screen(values, self._engine, order)
+        answer = self._engine.solve(screened.kept, smooth)
+        return Outcome.of(self._knowledge, values, screened, answer)
+
+
+def load_model(path: str | Path, *, device: str = "auto") -> Model:
+    """Open a model file. `device` is `auto`, `cpu` or `cuda`."""
+    knowledge = read_records(path)
+    if not isinstance(knowledge, Knowledge):
+        raise ModelError(f"{path} holds no model. Make one with `gridinv train`.")
+    return Model(knowledge, choose_device(device))

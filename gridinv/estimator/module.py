@@ -1,0 +1,68 @@
+"""The estimator as a torch module: tensors in, tensors out, with gradients."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gridinv.ciirl.posterior import DIVERGED
+from gridinv.errors import ReadingError
+from gridinv.estimator.learned import LearnedEngine
+from gridinv.estimator.outcome import CORRECTED, FAILED, SUSPECT
+
+
+class Voltages(NamedTuple):
+    """A row a snapshot, and a column for each of `Grid.labels`.
+
+    Attributes:
+        status: 0 for ok, 1 for corrected, 2 for suspect and 3 for failed.
+    """
+
+    vm_pu: Tensor
+    va_degree: Tensor
+    vm_std_pu: Tensor
+    va_std_degree: Tensor
+    status: Tensor
+
+
+class EstimatorModule(nn.Module):
+    """Make one with `Model.module`, which fixes its type and its device.
+
+    It takes (snapshots, sensors) readings in the sensors' order and units, with NaN for a missing
+    one. It makes the χ² tests and rejects gross errors, but none of the checks for frozen
+    meters, wrong units and dead lines that `Model.estimate` makes.
+    """
+
+    def __init__(self, engine: LearnedEngine) -> None:
+        super().__init__()
+        self._engine, known = engine, engine.knowledge
+        meters = engine.decoder.meters
+        centre, angular = np.zeros((2, len(known.sensors)))
+        centre[meters.angles], angular[meters.angles] = meters.centre, 1
+        scale = np.array([sensor.scale for sensor in known.sensors])
+        rows = np.stack([scale, centre, angular, known.bias, known.noise])
+        self._scale, self._centre, self._angular, self._bias, self._noise = engine.tensor(rows)
+        live = np.stack([np.tile(live, 2) for live in known.live])
+        self._live = engine.tensor(np.where(live, 1.0, np.nan))
+
+    def forward(self, readings: Tensor) -> Voltages:
+        if readings.ndim != 2 or readings.shape[1] != len(self._scale) or not len(readings):
+            raise ReadingError(
+                f"The readings have the shape {tuple(readings.shape)}. "
+                f"Give (snapshots, {len(self._scale)}): a column for each sensor."
+            )
+        values = readings.to(self._scale) * self._scale
+        turns = ((values.detach() - self._centre) / 360).round().nan_to_num(0, 0, 0)
+        scaled = (values - 360 * turns * self._angular - self._bias) / self._noise
+        scaled = scaled.where(scaled.isfinite(), torch.nan)
+        inference = self._engine.infer(scaled)
+        posterior, second = inference.posterior, inference.review
+        status = torch.zeros_like(posterior.state)
+        status[second.rows] = CORRECTED * second.struck.any(1)
+        status = status.masked_fill(~posterior.fits, SUSPECT)
+        failed = (posterior.evidence < DIVERGED) | scaled.isnan().all(1)
+        live = self._live[posterior.state].masked_fill(failed[:, None], torch.nan)
+        mean = posterior.mean[:, : live.shape[1]]
+        parts = (*(mean * live).chunk(2, dim=1), *(inference.spread * live).chunk(2, dim=1))
+        return Voltages(parts[0], parts[1], parts[2], parts[3], status.masked_fill(failed, FAILED))

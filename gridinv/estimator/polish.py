@@ -1,0 +1,125 @@
+"""One step of the power flow in torch, from rough probes to readings and voltages.
+
+The network is linear between its drives and its state, so a step is the drives' elementwise law
+and then one matrix product. Near-ideal elements and floating windings are solved away in float64
+when that matrix is made. What is left maps currents to voltages and is well scaled, so float32
+serves. A step leaves about a twentieth of the probes' error.
+"""
+
+from math import degrees
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from gridinv.physics.arrays import Phasors, Reals
+from gridinv.physics.meters import Meters
+from gridinv.physics.network import Network
+
+# Keeps the derivative of a magnitude finite at zero.
+_TINY = 1e-24
+
+
+class Polish:
+    """The step for one switching state, in the type and on the device of `like`.
+
+    Args:
+        noise: The unit of each reading.
+        reference: For each node shown, an angle that its own stays within 180° of.
+    """
+
+    def __init__(self, meters: Meters, noise: Reals, reference: Reals, like: Tensor) -> None:
+        def keep(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(np.ascontiguousarray(array)).to(like)
+
+        network, grid = meters.network, meters.network.grid
+        self._loads, self._layout = len(grid.loads), grid.layout
+        response = _response(network)
+
+        u = (meters.phasor @ response.T).T
+        turn = np.exp(-1j * np.radians(meters.centre))
+        groups = [
+            u[:, meters.magnitude_of],
+            u[:, meters.angle_of] * turn,
+            u[:, meters.voltage_of],
+            u[:, meters.current_of],
+        ]
+        self._sensed = keep(np.hstack([part for g in groups for part in (g.real, g.imag)]))
+        self._sensed_sizes = [g.shape[1] for g in groups for _ in range(2)]
+        identity = sparse.eye_array(len(meters), format="csr")
+        parts = [identity[meters.magnitudes], degrees(1) * identity[meters.angles]]
+        parts += [meters.power.real.T, -meters.power.imag.T]
+        self._direct = bool(meters.direct.count_nonzero())
+        if self._direct:
+            parts.append(meters.direct[:, : grid.layout.q.stop].T)
+        self._assemble = keep(sparse.vstack(parts).toarray() / noise)
+        self._offset = keep(meters.centre @ identity[meters.angles] / noise)
+
+        own = np.angle(network.no_load[grid.shown], deg=True)
+        live = network.live[grid.shown]
+        reference = np.where(live, reference + (own - reference + 180) % 360 - 180, reference)
+        v = response[:, grid.shown] * np.exp(-1j * np.radians(reference))
+        nodes, currents = source_variables(network)
+        groups = [v, response[:, nodes], response[:, currents]]
+        self._shown = keep(np.hstack([part for g in groups for part in (g.real, g.imag)]))
+        self._shown_sizes = [g.shape[1] for g in groups for _ in range(2)]
+        self._reference, self._dead = keep(reference), None if live.all() else keep(~live)
+        probed = (network.probe @ response.T).T
+        self._probed = keep(np.hstack([probed.real, probed.imag]))
+        unserved = np.zeros(self._probed.shape[1])
+        unserved[: self._loads] = ~network.served
+        self._unserved = keep(unserved)
+
+    def drives(self, y: Tensor, moved: Tensor, probes: Tensor) -> Tensor:
+        """The real features that the state is linear in. See `Network.drives`.
+
+        Args:
+            moved: For each of the devices' probes, how far its device is from normal.
+            probes: The real parts, then the imaginary ones.
+        """
+        at, loads, others = self._layout, self._loads, moved.shape[1]
+        v_re, other_re, v_im, other_im = probes.split([loads, others] * 2, dim=1)
+        square = torch.addcmul(v_re * v_re, v_im, v_im)
+        p, q = y[:, at.p] / square, y[:, at.q] / square
+        drawn = [torch.addcmul(p * v_re, q, v_im), torch.addcmul(p * v_im, q, v_re, value=-1)]
+        return torch.cat([*drawn, moved * other_re, moved * other_im, y[:, at.sources]], dim=1)
+
+    def probes(self, drives: Tensor) -> Tensor:
+        return torch.addmm(self._unserved, drives, self._probed)
+
+    def readings(self, drives: Tensor, y: Tensor) -> Tensor:
+        m_re, m_im, a_re, a_im, *terms = (drives @ self._sensed).split(self._sensed_sizes, dim=1)
+        angle = torch.atan2(a_im, a_re + _TINY**0.5) if a_re.shape[1] else a_re
+        parts = [torch.addcmul(m_re * m_re, m_im, m_im).add_(_TINY).sqrt_(), angle, *_power(*terms)]
+        if self._direct:
+            parts.append(y[:, : self._layout.q.stop])
+        return torch.addmm(self._offset, torch.cat(parts, dim=1), self._assemble)
+
+    def targets(self, drives: Tensor, y: Tensor) -> Tensor:
+        """The magnitudes, the angles, the P and the Q fed in at each source node, and y."""
+        re, im, *terms = (drives @ self._shown).split(self._shown_sizes, dim=1)
+        vm = torch.addcmul(re * re, im, im)
+        if self._dead is not None:
+            vm, re = vm + _TINY, re + self._dead
+        va = torch.add(self._reference, (im / re).atan_(), alpha=degrees(1))
+        return torch.cat([vm.sqrt_(), va, *_power(*terms), y], dim=1)
+
+
+def source_variables(network: Network) -> tuple[list[int], list[int]]:
+    """Where the voltage and the current of each source node lie in x."""
+    nodes = [node for source in network.grid.sources for node in source.nodes]
+    return nodes, [current for currents in network.variables.sources for current in currents]
+
+
+def _response(network: Network) -> Phasors:
+    """The state x that one unit of each of the features of `Polish.drives` causes."""
+    each = network.respond(np.eye(network.feed.shape[1], dtype=complex))
+    loads, others, sources = np.split(each, [len(network.grid.loads), network.probe.shape[0]])
+    others = others * network.gain[:, None]
+    return np.vstack([loads, 1j * loads, others, 1j * others, sources])
+
+
+def _power(v_re: Tensor, v_im: Tensor, i_re: Tensor, i_im: Tensor) -> tuple[Tensor, Tensor]:
+    """The real and imaginary parts of v · conj(i)."""
+    return torch.addcmul(v_re * i_re, v_im, i_im), torch.addcmul(v_im * i_re, v_re, i_im, value=-1)

@@ -1,0 +1,52 @@
+"""Simulated snapshots to learn from: every regime, with taps and capacitors moving."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gridinv.estimator.domains import unsolvable
+from gridinv.estimator.knowledge import Knowledge
+from gridinv.estimator.regimes import Regime
+from gridinv.physics.arrays import Reals
+from gridinv.physics.network import Network
+from gridinv.physics.powerflow import Flow, power_flow
+
+# Far finer than any sensor, and half the steps of a full solution.
+_TOLERANCE_PU = 1e-7
+# A snapshot whose voltage has fallen to this share of its no-load value teaches nothing useful.
+_COLLAPSED = 0.7
+_FEWEST_SOLVED = 0.25
+# The share of the snapshots in which a device has moved.
+_TAP_MOVED, _CAPACITOR_MOVED = 0.7, 0.25
+
+
+def draw_inputs(knowledge: Knowledge, count: int, rng: np.random.Generator) -> Reals:
+    """Shuffled inputs y."""
+    y = _draw_loads(knowledge.regimes, count, rng)
+    positions = y[:, knowledge.grid.layout.devices]
+    for k, setting in zip(knowledge.moving, knowledge.settings, strict=True):
+        if setting.restless:
+            moves = np.round(setting.spread * rng.standard_normal(count))
+        else:
+            others = [v for v in range(setting.lowest, setting.highest + 1) if v]
+            moves = rng.choice(others, count)
+        moved = rng.random(count) < (_TAP_MOVED if setting.restless else _CAPACITOR_MOVED)
+        positions[:, k] += moved * np.clip(moves, setting.lowest, setting.highest)
+    return y
+
+
+def _draw_loads(regimes: Sequence[Regime], count: int, rng: np.random.Generator) -> Reals:
+    weights = np.array([regime.weight for regime in regimes])
+    counts = rng.multinomial(count, weights / weights.sum())
+    parts = [regime.sample(n, rng) for regime, n in zip(regimes, counts, strict=True)]
+    return rng.permutation(np.concatenate(parts))
+
+
+def solve_inputs(network: Network, y: Reals) -> Flow:
+    """The snapshots among y that the grid can carry."""
+    flow = power_flow(network, y, drawn=True, tolerance=_TOLERANCE_PU)
+    shown = network.grid.shown
+    sound = (np.abs(flow.x[:, shown]) >= _COLLAPSED * np.abs(network.no_load[shown])).all(1)
+    if sound.mean() < _FEWEST_SOLVED:
+        raise unsolvable(network.grid)
+    return Flow(flow.x[sound], flow.y[sound], flow.solved[sound])
