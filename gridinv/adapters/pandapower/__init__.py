@@ -1,1 +1,5 @@
-"""pandapower networks as grids, and pandapower as the judge of what is true."""
+"""pandapower networks as grids, pandapower as the judge of what is true, and a drop-in estimator."""
+
+from gridinv.adapters.pandapower.dropin import chi2_analysis, estimate, remove_bad_data
+
+__all__ = ["chi2_analysis", "estimate", "remove_bad_data"]

@@ -1,12 +1,14 @@
 """Two ways to the minimum: a chord iteration for many snapshots, and Gauss-Newton for one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
+from gridinv.physics.grid import Branch
+from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
 from gridinv.physics.wls.conditions import TINY, Conditions, Given
 from gridinv.physics.wls.tangent import Gaps, Tangent
@@ -19,6 +21,8 @@ _DIVERGED_PU = 3.0
 _LONGEST_STEP_PU = 0.3
 # Ties each free load to its flat voltage, as a share of the largest admittance there.
 _TIE = 1e3
+# Enough of a shunt to keep a floating part grounded.
+_SHUNT_KEPT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,7 @@ def starting_point(conditions: Conditions, mean: Reals) -> Reals:
     at, loads = network.grid.layout, len(network.served)
     ports = sparse.diags_array(network.served.astype(float)) @ network.probe[:loads]
     tie = _TIE * (abs(ports) @ np.abs(network.matrix.diagonal()) + 1)
-    unloaded = network.no_load / (np.abs(network.no_load) + TINY)
-    flat = ports @ unloaded
+    flat = ports @ _flat(network)
     tied = network.matrix + ports.T @ sparse.diags_array(tie) @ ports
     x = splu(sparse.csc_array(tied)).solve(
         network.matrix @ network.no_load + ports.T @ (tie * flat)
@@ -49,6 +52,26 @@ def starting_point(conditions: Conditions, mean: Reals) -> Reals:
     power, y = flat * drawn.conj(), mean.copy()
     y[at.p], y[at.q] = power.real, power.imag
     return conditions.unknowns(x, y)
+
+
+def _flat(network: Network) -> Phasors:
+    """Voltages of 1 pu at the angles that the sources and the transformers' shifts give.
+
+    They come from the grid at no load and with hardly any shunts, which could resonate.
+    """
+
+    def in_series(branch: Branch) -> Branch:
+        if len(branch.nodes) > 2:
+            return branch
+        left, sizes, right = np.linalg.svd(branch.admittance)
+        sizes[-1] *= _SHUNT_KEPT
+        return replace(branch, admittance=left * sizes @ right)
+
+    grid = replace(
+        network.grid, branches=tuple(map(in_series, network.grid.branches)), capacitors=()
+    )
+    x = Network(grid, network.closed).no_load
+    return x / (np.abs(x) + TINY)
 
 
 def _held(conditions: Conditions, start: Reals, given: Given) -> Reals:
@@ -120,6 +143,7 @@ def gauss_newton(
         except RuntimeError:  # singular, which only a collapsed state is
             break
         seen = conditions.seen(w)
+        w[conditions.a.start :] = 0  # the step finds the multipliers anew, without their rounding
         step = tangent.step(conditions.residual(w, seen, given))
         ahead = _watched(conditions, w + step, conditions.seen(w + step))
         move = (ahead - _watched(conditions, w, seen))[:, 0]
@@ -130,6 +154,15 @@ def gauss_newton(
         damping, last = damping / 2 if undone else min(1.0, 1.2 * damping), move
         step[: conditions.a.start] *= min(damping, _LONGEST_STEP_PU / (length + TINY))
         w += step
-        if damping * length <= stop.tolerance:
+        if length <= stop.tolerance:
             return w, count
+        _settle(conditions, w)
     return w, 0
+
+
+def _settle(conditions: Conditions, w: Reals) -> None:
+    """Give each free load the power that the state draws, so that only the voltages iterate."""
+    network, x = conditions.network, conditions.state(w)[:, 0]
+    power = network.probes(x)[: len(network.served)] * x[network.variables.loads].conj()
+    free = np.flatnonzero(conditions.free[: 2 * len(power)])
+    w[conditions.y][free, 0] = np.concatenate([power.real, power.imag])[free]

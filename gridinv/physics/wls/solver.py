@@ -72,13 +72,20 @@ class WLS:
         means = np.broadcast_to(self.mean if mean is None else mean, (count, len(self.mean)))
         fit = unsolved(self._conditions, count)
         for rows in _blocks(np.arange(count), _BATCH_VALUES // self._conditions.size):
-            used = np.isfinite(readings[rows])
-            values = self.meters.unwrap(np.where(used, readings[rows], 0)) * used
-            values[(values < 0) & self._conditions.currents] = 0  # no magnitude is less
-            given = Given(values.T.copy(), used.T.copy(), means[rows].T.copy())
+            given = self._given(readings[rows], means[rows])
             with np.errstate(all="ignore"):  # a snapshot that diverges is found by its steps
                 (self._reject if robust else self._minimise)(fit, rows, given)
         return fit
+
+    def wild(self, readings: Reals) -> Reals:
+        """For snapshots that do not converge: the σ by which each reading is wildly off, or 0."""
+        return self._wild(self._given(readings, np.tile(self.mean, (len(readings), 1))))
+
+    def _given(self, readings: Reals, means: Reals) -> Given:
+        used = np.isfinite(readings)
+        values = self.meters.unwrap(np.where(used, readings, 0)) * used
+        values[(values < 0) & self._conditions.currents] = 0  # no magnitude is less
+        return Given(values.T.copy(), used.T.copy(), means.T.copy())
 
     def _reject(self, fit: Fit, rows: Indices, given: Given) -> None:
         """Estimate, and again without the worst reading for as long as one stands out."""
@@ -91,16 +98,16 @@ class WLS:
             size = np.nan_to_num(np.abs(fit.normalised[rows[active]]))
             lost = ~fit.solved[rows[active]]
             if lost.any():
-                size[lost] = self._at_first_sight(kept[lost])
-            again = size.max(axis=1, initial=0) > np.where(lost, _WILD, limit)
+                size[lost] = self._wild(kept[lost])
+            again = size.max(axis=1, initial=0) > limit
             if not left or not again.any():
                 break
             active = active[again]
             rejected[size[again].argmax(axis=1), active] = True
         fit.rejected[rows] = rejected.T & fit.solved[rows, None]
 
-    def _at_first_sight(self, given: Given) -> Reals:
-        """The size of the normalised residuals after one linear step from the start."""
+    def _wild(self, given: Given) -> Reals:
+        """The size of the wild normalised residuals after one linear step from the start."""
         at, size = self._conditions, np.zeros(given.used.T.shape)
         for tangent, columns in self._share_out(given.used):
             part, w = given[columns], np.tile(self._start[:, None], len(columns))
@@ -108,7 +115,7 @@ class WLS:
             step = gaps.step(w, at.residual(w, at.seen(w), part), np.arange(len(columns)))
             share = gaps.variance()[:, -len(self.meters) :]
             size[columns] = np.abs(normalise(step[at.mu].T, share, part.used.T))
-        return np.nan_to_num(size)
+        return np.where(size > _WILD, size, 0)
 
     def _minimise(self, fit: Fit, rows: Indices, given: Given, spare_wild: bool = False) -> None:
         """Fill some rows of `fit`.
@@ -158,7 +165,7 @@ class WLS:
 
     def _has_wild_reading(self, given: Given) -> Flags:
         """Whether the shared tangent fails only for one reading, and converges without it."""
-        size = self._at_first_sight(given)
+        size = self._wild(given)
         rest = given.only((size < np.maximum(size.max(axis=1, initial=0), _WILD)[:, None]).T)
         wild = size.max(axis=1, initial=0) > _WILD
         for tangent, columns in self._share_out(rest.used):

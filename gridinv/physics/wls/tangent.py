@@ -20,7 +20,7 @@ from scipy.sparse.linalg import splu
 from gridinv.physics.arrays import Flags, Phasors, Reals
 from gridinv.physics.wls.conditions import TINY, Conditions
 
-# A free input is given this many times the grid's power as its spread, in the matrix alone. That
+# A free input is given this many times the largest load as its spread, in the matrix alone. That
 # keeps the matrix regular where the readings say nothing, and does not move the minimum.
 _FREE_SPREAD = 1e3
 # Past this many values in (unknowns × causes of noise), the covariance is sampled.
@@ -74,8 +74,8 @@ class Tangent:
     ) -> None:
         self.conditions, self.w, self.used = conditions, w, used
         self._x = conditions.state(w)
-        power = np.abs(w[conditions.y][: conditions.network.grid.layout.q.stop]).sum()
-        spread = np.where(conditions.free, _FREE_SPREAD * max(power, 1.0), conditions.spread)
+        power = np.abs(w[conditions.y][: conditions.network.grid.layout.q.stop]).max(initial=1.0)
+        spread = np.where(conditions.free, _FREE_SPREAD * power, conditions.spread)
         self.spread = np.where(conditions.moving, spread, 1.0)
         matrix = self._matrix(curved)
         self._scale = _balance(matrix)

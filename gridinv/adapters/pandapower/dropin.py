@@ -1,0 +1,196 @@
+"""`estimate`, `chi2_analysis` and `remove_bad_data` of `pandapower.estimation`, by gridinv's WLS.
+
+The signatures are pandapower's. Bad input raises a `GridinvError`; an iteration that does not
+converge returns something falsy. Either way the `res_*_est` tables are left empty.
+"""
+
+import logging
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from gridinv.adapters.pandapower.dropin_problem import ZERO_INJECTION, Problem
+from gridinv.adapters.pandapower.dropin_results import clear_results, write_results
+from gridinv.errors import GridError, OptionError, ReadingError, listing
+from gridinv.physics.wls import Fit
+
+_log = logging.getLogger(__name__)
+
+# These all seek the least squares minimum, the last two when their `estimator` is "wls".
+_ALGORITHMS = ("wls", "wls_with_zero_constraint", "irwls", "opt")
+_STARTS = ("flat", "slack", "results")
+# As in pandapower. When more readings than this disagree, the fault is in the network's data.
+_MOST_REMOVED = 10
+
+
+class Outcome(dict[str, Any]):
+    """pandapower's dict of results, which is true only if `success` is."""
+
+    def __bool__(self) -> bool:
+        return self["success"]
+
+
+def estimate(
+    net: Any,
+    algorithm: str = "wls",
+    init: str = "flat",
+    tolerance: float = 1e-6,
+    maximum_iterations: int = 50,
+    zero_injection: str | Iterable[int] | None = "auto",
+    fuse_buses_with_bb_switch: str | Iterable[int] | None = "all",
+    debug_mode: bool = False,
+    **opt_vars: Any,
+) -> Outcome:
+    """Estimate the state from `net.measurement` alone, and fill the `res_*_est` tables.
+
+    Args:
+        zero_injection: The buses known to draw nothing. By default, those with no element and no
+            reading of their power; but none in a network that has no loads at all.
+        init, fuse_buses_with_bb_switch, debug_mode: Accepted. They do not change the answer.
+
+    Returns:
+        `success`, `num_iterations`, `objective_function_value` and `time`, as in pandapower;
+        `fits`, whether the readings agree with the estimate; and `ignored`, the measurements on
+        elements that are out of service or have no supply.
+
+    Raises:
+        UnobservableError: The readings leave the voltage at its `buses` open.
+    """
+    faults = _method_faults(algorithm, opt_vars)
+    if isinstance(fuse_buses_with_bb_switch, str) and fuse_buses_with_bb_switch != "all":
+        faults += ["fuse_buses_with_bb_switch must be 'all', None or a list of buses."]
+    problem = _pose(net, faults, init, tolerance, maximum_iterations, zero_injection)
+    fit = problem.solve()
+    if fit.solved[0] and not fit.fits[0]:
+        _log.warning(
+            "The measurements do not fit the estimate. Try remove_bad_data, and check the "
+            "switches, the taps and zero_injection."
+        )
+    return _conclude(net, problem, fit, bool(fit.solved[0]))
+
+
+def chi2_analysis(
+    net: Any,
+    init: str = "flat",
+    tolerance: float = 1e-6,
+    maximum_iterations: int = 10,
+    calculate_voltage_angles: bool = True,
+    chi2_prob_false: float = 0.05,
+) -> bool:
+    """Estimate, and say whether the χ² test detects bad data.
+
+    Raises:
+        ReadingError: There is no estimate to test. A falsy answer would say that all is well.
+    """
+    faults = _outside(1, chi2_prob_false=chi2_prob_false)
+    problem = _pose(net, faults, init, tolerance, maximum_iterations, "auto")
+    fit = problem.solve()
+    if not _conclude(net, problem, fit, bool(fit.solved[0])):
+        raise ReadingError(
+            f"The estimate does not converge in {maximum_iterations} iterations, so it cannot be "
+            "tested. Check the units in net.measurement, or raise maximum_iterations."
+        )
+    return bool(fit.freedom[0] and special.chdtrc(fit.freedom[0], fit.cost[0]) < chi2_prob_false)
+
+
+def remove_bad_data(
+    net: Any,
+    init: str = "flat",
+    tolerance: float = 1e-6,
+    maximum_iterations: int = 10,
+    calculate_voltage_angles: bool = True,
+    rn_max_threshold: float = 3.0,
+) -> Outcome:
+    """Drop the measurement with the largest normalised residual until none passes the threshold.
+
+    On success the rows are dropped from `net.measurement`, as in pandapower, and the tables hold
+    the estimate without them. On failure the measurements stay as they were.
+
+    Returns:
+        What `estimate` does, and `rejected`: the rows dropped, with what each was `expected` to
+        read.
+    """
+    faults = _outside(np.inf, rn_max_threshold=rn_max_threshold)
+    problem = _pose(net, faults, init, tolerance, maximum_iterations, "auto")
+    removed: list[int] = []
+    for _ in range(_MOST_REMOVED + 1):
+        fit = problem.solve(without=removed)
+        size = np.abs(fit.normalised[0]) if fit.solved[0] else problem.wild(without=removed)
+        clean = size.max(initial=0) <= rn_max_threshold
+        if clean:
+            break
+        removed.append(int(size.argmax()))
+    outcome = _conclude(net, problem, fit, bool(clean and fit.solved[0]))
+    removed = removed if outcome else []
+    rows = problem.readings.rows[removed]
+    outcome["rejected"] = net.measurement.iloc[rows].assign(expected=fit.expected[0, removed])
+    if removed:
+        net.measurement = net.measurement.iloc[np.delete(np.arange(len(net.measurement)), rows)]
+        _log.warning("Removed as bad data: %s.", listing(problem.names(removed)))
+    return outcome
+
+
+def _pose(
+    net: Any, faults: list[str], init: str, tolerance: float, most_steps: int, zero_injection: Any
+) -> Problem:
+    """Clear the old results, check the options, and set up the problem."""
+    if not (isinstance(net, Mapping) and "bus" in net and "measurement" in net):
+        raise GridError(f"A {type(net).__name__} is not a pandapower network. Pass the net itself.")
+    clear_results(net)
+    faults += _outside(np.inf, tolerance=tolerance, maximum_iterations=most_steps)
+    if init not in _STARTS:
+        faults += [f"init {init!r} is unknown. Use one of {listing(_STARTS)}."]
+    if not isinstance(zero_injection, str) and isinstance(zero_injection, Iterable):
+        zero_injection = list(zero_injection)
+        if absent := [bus for bus in zero_injection if bus not in net["bus"].index]:
+            faults += [f"zero_injection names buses {listing(absent)}, which the net lacks."]
+    elif zero_injection not in (*ZERO_INJECTION, None):
+        choices = listing(ZERO_INJECTION)
+        faults += [f"zero_injection {zero_injection!r} is unknown. Use {choices}, None or buses."]
+    if faults:
+        raise OptionError(*faults)
+    return Problem(net, zero_injection, tolerance, int(most_steps))
+
+
+def _outside(highest: float, **options: Any) -> list[str]:
+    limit = "above 0" if np.isinf(highest) else f"between 0 and {highest}"
+    return [
+        f"{name} is {value!r}. Give a number {limit}."
+        for name, value in options.items()
+        if not (isinstance(value, Real) and 0 < float(value) < highest)
+    ]
+
+
+def _method_faults(algorithm: str, options: dict[str, Any]) -> list[str]:
+    faults = []
+    if algorithm not in _ALGORITHMS:
+        faults += [f"algorithm {algorithm!r} is not offered. Use 'wls', after remove_bad_data."]
+    if str(options.get("estimator", "wls")).lower() != "wls":
+        faults += [f"estimator {options['estimator']!r} is not offered. Use 'wls'."]
+    # The first two tune a search, not what it finds. Older releases of pandapower took the third.
+    known = {"a", "opt_method", "calculate_voltage_angles", "estimator"}
+    if unknown := sorted(options.keys() - known):
+        faults += [f"estimate has no option {listing(unknown)}. Leave it out."]
+    return faults
+
+
+def _conclude(net: Any, problem: Problem, fit: Fit, success: bool) -> Outcome:
+    if success:
+        write_results(net, problem, fit)
+    else:
+        _log.warning("The estimate failed, and the result tables are empty.")
+    ignored = net.measurement.index[problem.readings.idle].tolist()
+    if ignored:
+        _log.warning("Measurements %s are out of service or dead, so unused.", listing(ignored))
+    return Outcome(
+        success=success,
+        num_iterations=int(fit.steps[0]) or problem.most_steps,
+        objective_function_value=float(fit.cost[0]),
+        time=datetime.now().strftime("%Y-%m-%d %H:%M:%S"),
+        fits=success and bool(fit.fits[0]),
+        ignored=ignored,
+    )
