@@ -1,1 +1,68 @@
-"""The command line."""
+"""The command line. Each command is a module, imported only when it runs."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import click
+
+from gridinv.errors import GridinvError
+
+_COMMANDS = {
+    "estimate": "Estimate the voltage at every bus.",
+    "check": "Find all that is wrong with a grid, its sensors and readings.",
+    "train": "Train a model and save it.",
+    "simulate": "Write simulated readings and the truth behind them.",
+    "place": "Rank the places for new sensors.",
+    "fleet": "Train and estimate many feeders.",
+    "benchmark": "Measure accuracy and speed against other estimators.",
+    "cases": "List the built-in feeders.",
+}
+_BAD_INPUT = 2
+_SIGNALLED = 128  # a shell's status for a signal is this plus its number
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        return getattr(import_module(f"gridinv.cli.{cmd_name}"), cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GridinvError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(_BAD_INPUT)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(_SIGNALLED + signal.SIGINT)
+
+
+@click.group(
+    "gridinv",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="gridinv")
+def commands() -> None:
+    """Estimate the voltage at every bus of a distribution feeder from a few noisy readings.
+
+    Start with: gridinv estimate --case ieee123
+    """
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run a command and exit."""
+    # Exiting, unlike being killed, removes the draft of a file that is being written.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
+    commands.main(args, prog_name="gridinv")

@@ -1,0 +1,166 @@
+"""The options that several commands share, and the progress bar. Nothing here loads torch."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+from tqdm import tqdm
+
+from gridinv.atomic import check_writable
+from gridinv.errors import OptionError, listing
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_BAR_DELAY_S = 1.0  # work that ends sooner shows no bar
+_LOG_INTERVAL_S = 10.0  # between redrawings, where standard error is a file
+
+
+def case(**settings: Any) -> Decorator:
+    """`--case`. The settings are click's, such as `required` or `default`."""
+    text = "A built-in name (see `gridinv cases`), a pandapower .json or an OpenDSS .dss."
+    return click.option("--case", metavar="CASE", help=text, **settings)
+
+
+def output(metavar: str, text: str, **settings: Any) -> Decorator:
+    return click.option("-o", "--output", metavar=metavar, help=text, **settings)
+
+
+def _states(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
+    """Turn each `151-300 closed, 60-160 open` into a mapping. No text at all is None."""
+    states = []
+    for text in texts:
+        state, name = {}, ""
+        for part in text.split(","):
+            start, _space, position = (name + part).strip().rpartition(" ")
+            if start and position.lower() in ("open", "closed"):
+                state[start.strip()], name = position.lower() == "closed", ""
+            else:
+                name += f"{part},"  # a switch's name may hold a comma
+        if name:
+            raise click.BadParameter(
+                f"{name[:-1].strip()!r} is not a switch followed by open or closed. "
+                'Write it as in "151-300 closed, 60-160 open".'
+            )
+        states.append(state)
+    return states or None
+
+
+sensors = click.option(
+    "--sensors", metavar="SET|FILE", help="A built-in case's sensor set, or a sensor table."
+)
+method = click.option(
+    "--method",
+    type=click.Choice(["ciirl", "dipdnn", "wls"], case_sensitive=False),
+    default="ciirl",
+    show_default=True,
+    help="Only ciirl infers switches, taps and capacitors. wls needs no training.",
+)
+device = click.option(
+    "--device", metavar="auto|cpu|cuda", default="auto", help="auto takes a GPU if there is one."
+)
+seed = click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    metavar="N",
+    default=0,
+    help="The same seed gives the same result.",
+)
+known = click.option(
+    "--known",
+    metavar="SWITCH",
+    multiple=True,
+    help="A switch that stays in its normal position. May be repeated.",
+)
+states = click.option(
+    "--state",
+    "states",
+    metavar="TEXT",
+    multiple=True,
+    callback=_states,
+    help='A switching state to know, as in "151-300 closed, 60-160 open", in place of those '
+    "that gridinv finds. May be repeated.",
+)
+shift = click.option(
+    "--shift",
+    metavar="NAME",
+    default="none",
+    help="An unreported change to simulate: solar, charging, transfer, transfer-2, loop, "
+    "capacitor, taps, all, random-taps, hourly-taps or two-transfers.",
+)
+snapshots = click.option(
+    "--snapshots",
+    type=click.IntRange(min=1),
+    metavar="N",
+    default=96,
+    help="How many quarter-hours to simulate. The default is one day.",
+)
+dayfirst = click.option(
+    "--dayfirst/--monthfirst",
+    default=None,
+    help="How to read 01/02/2025, if no date in the file shows it.",
+)
+decimal = click.option(
+    "--decimal",
+    type=click.Choice([".", ","]),
+    help="The decimal mark, if no number in the file shows it.",
+)
+
+
+def refuse(names: str, why: str) -> None:
+    """Raise OptionError if the user gave any of these parameters, which spaces separate."""
+    context = click.get_current_context()
+    given = [
+        "/".join([parameter.opts[-1], *parameter.secondary_opts])
+        for parameter in context.command.params
+        if parameter.name in names.split()
+        and context.get_parameter_source(parameter.name) is not ParameterSource.DEFAULT
+    ]
+    if given:
+        raise OptionError(f"{listing(given)} cannot be used {why}")
+
+
+def check_outputs(outputs: Mapping[str, str | Path | None], *inputs: str | Path | None) -> None:
+    """Refuse an output, given by its option, that is unwritable, an input or another output."""
+    read = [Path(path) for path in inputs if path]
+    taken: dict[Path, str] = {}
+    for option, name in outputs.items():
+        if name is None:
+            continue
+        check_writable(name)
+        path = Path(name).resolve()
+        if path.exists() and any(_same(path, other) for other in read):
+            raise OptionError(f"{option} would overwrite the input {name}. Choose another name.")
+        if (first := taken.setdefault(path, option)) != option:
+            raise OptionError(f"{first} and {option} are both {name}. Give each its own file.")
+
+
+def _same(path: Path, other: Path) -> bool:
+    try:
+        return path.samefile(other)
+    except OSError:  # `other` is a built-in name, or its reader will say what is wrong
+        return False
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[float], None]]:
+    """Yield a function that takes the share done, from 0 to 1, and draws it on standard error."""
+    live = sys.stderr.isatty()
+    with tqdm(
+        desc=title,
+        total=100,
+        file=sys.stderr,
+        delay=_BAR_DELAY_S,
+        mininterval=0.1 if live else _LOG_INTERVAL_S,
+        miniters=0,
+        smoothing=0,
+        bar_format="{desc} {percentage:3.0f}% |{bar:30}| {elapsed}, {remaining} left",
+    ) as bar:
+
+        def advance(done: float) -> None:
+            bar.update(min(100 * done, 100) - bar.n)
+
+        yield advance

@@ -1,0 +1,114 @@
+"""What a summary needs of a run, gathered block by block."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gridinv.estimator import equipment
+from gridinv.estimator.outcome import STATUSES
+from gridinv.estimator.result import Result, time_order
+
+
+class Extreme(NamedTuple):
+    """A value with its node, which is a bus or a (bus, phase), its time and that time's status."""
+
+    value: float
+    node: Any
+    time: Any
+    status: str
+
+
+@dataclass
+class Tally:
+    """The totals of some results. It grows with the changes, and not with the snapshots.
+
+    Attributes:
+        statuses, domains: The number of snapshots with each.
+        lowest, highest: Of the voltage in pu. None if every snapshot failed.
+        unbalance: The worst, in percent. None for a balanced grid.
+        rejected: The number of readings for each (sensor, reason).
+        seconds: Spent on estimating, without reading and writing files.
+    """
+
+    snapshots: int = 0
+    statuses: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(STATUSES, 0)))
+    domains: Counter[str] = field(default_factory=Counter)
+    lowest: Extreme | None = None
+    highest: Extreme | None = None
+    unbalance: Extreme | None = None
+    rejected: Counter[tuple[str, str]] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    _sightings: list[tuple[Any, pd.DataFrame]] = field(default_factory=list, repr=False)
+    _normal: dict[tuple[str, str], Any] = field(default_factory=dict, repr=False)
+
+    def add(self, result: Result) -> None:
+        """Count the next block. Its notes are left to `note`."""
+        self.snapshots += len(result)
+        self.statuses.update(result.status.value_counts().to_dict())
+        self.domains += Counter(result.domain.value_counts().to_dict())
+        self.lowest = _beyond(self.lowest, result.vm_pu, result.status, -1)
+        self.highest = _beyond(self.highest, result.vm_pu, result.status, 1)
+        if isinstance(result.grid.labels, pd.MultiIndex):
+            self.unbalance = _beyond(self.unbalance, result.unbalance_percent, result.status, 1)
+        self.rejected.update(result.rejected.value_counts(["sensor", "reason"]).to_dict())
+        self._sight(result)
+
+    def note(self, notes: Iterable[str]) -> None:
+        """Keep the notes that are new. Each block quotes its own level for a faulty column."""
+        seen = {_gist(note) for note in self.notes}
+        self.notes += [note for note in notes if _gist(note) not in seen]
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        """As `Result.changes`, over all the blocks."""
+        blocks = [table for _, table in self._sightings]
+        starts = pd.Index([start for start, _ in self._sightings])
+        ordered = [blocks[k] for k in np.arange(len(blocks))[time_order(starts)]]
+        table = pd.concat([t for t in ordered if len(t)] or blocks[:1], ignore_index=True)
+        last, before = dict(self._normal), []
+        for kind, name, after in zip(table["kind"], table["name"], table["after"], strict=True):
+            before.append(last[kind, name])
+            last[kind, name] = after
+        table["before"] = pd.Series(before, dtype=table["after"].dtype)
+        return table[table["before"] != table["after"]].reset_index(drop=True)
+
+    def _sight(self, result: Result) -> None:
+        """Keep a block's moves and its first sure positions, which may or may not be moves.
+
+        A first position differs from the normal one or else from its negation, so it is found
+        by looking for changes from both.
+        """
+        time, usual = result._time, result._equipment
+        others = [replace(e, normal=(e.normal == 0).astype(e.normal.dtype)) for e in usual]
+        order = np.arange(len(time))[time_order(time)]
+        table = equipment.changes(result._outcome, [*usual, *others], time, order)
+        self._sightings.append((time[order[0]], table.drop_duplicates()))
+        for one in usual:
+            words = np.where(one.normal, "closed", "open") if one.kind == "switch" else one.normal
+            keys = [(one.kind, name) for name in one.names]
+            self._normal.update(zip(keys, words.tolist(), strict=True))
+
+
+def _beyond(
+    record: Extreme | None, table: pd.DataFrame, status: pd.Series, sign: int
+) -> Extreme | None:
+    """The greatest of a record and a table's values or, with a sign of −1, the least."""
+    values = table.to_numpy()
+    by_row = (np.fmax if sign > 0 else np.fmin).reduce(values, axis=1, initial=np.nan)
+    if np.isnan(by_row).all():
+        return record
+    row = int(np.nanargmax(sign * by_row))
+    if record is not None and sign * record.value >= sign * by_row[row]:
+        return record
+    node = table.columns.tolist()[np.nanargmax(sign * values[row])]
+    return Extreme(float(by_row[row]), node, table.index[row], status.iloc[row])
+
+
+def _gist(note: str) -> str:
+    return re.sub(r"(about|which is) [-+\d.,e]+", "", note)
