@@ -1,0 +1,7 @@
+"""Plots of a `Result`, in matplotlib. Each draws on `ax`, or on a new figure, and returns it."""
+
+from gridinv.report.feeder import feeder, profile
+from gridinv.report.latent import latent
+from gridinv.report.series import bus, extremes, timeline
+
+__all__ = ["bus", "extremes", "feeder", "latent", "profile", "timeline"]

@@ -1,0 +1,74 @@
+"""What CIIRL makes of the readings: the domain's own part Zs, and the invariant cause Zc."""
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+
+from gridinv.errors import OptionError
+from gridinv.estimator.learned import LearnedEngine
+from gridinv.estimator.result import Result
+from gridinv.physics.arrays import Indices, Reals
+from gridinv.report import drawing
+from gridinv.report.drawing import COLORS, FAINT, plain
+
+_TITLES = {"Zs": "Zs, which tells the domains apart", "Zc": "Zc, the code of the injections"}
+_MOST_POINTS = 3_000
+
+
+def latent(result: Result, part: str = "Zs", *, ax: Axes | None = None) -> Axes:
+    """Snapshots on the two principal axes of `Zs` or of `Zc`, coloured by their cluster.
+
+    Domains should lie apart in Zs and overlap in Zc. The legend names each of the largest
+    clusters by its commonest domain. Of a long result, a seeded sample is drawn.
+    """
+    if part not in _TITLES:
+        raise OptionError(f"part {part!r} is unknown. Use Zs or Zc.")
+    if result._outcome.knowledge.method == "wls":
+        raise OptionError("The method wls has no Zs or Zc. Train with ciirl or dipdnn.")
+    ax = drawing.axes(ax, _TITLES[part])
+    ax.set(xlabel="First principal axis", ylabel="Second principal axis", xticks=[], yticks=[])
+    rows = np.flatnonzero(result.status != "failed")
+    rows = np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_POINTS])
+    if not len(rows):
+        return ax
+    values, cluster = encode(result, rows, part)
+    xy = _principal(values)
+    sizes = np.bincount(cluster)
+    largest = [k for k in np.argsort(-sizes, kind="stable")[: len(COLORS)] if sizes[k]]
+    style = {"s": 9, "linewidths": 0, "alpha": 0.75, "rasterized": True}
+    for color, k in zip(COLORS, largest, strict=False):
+        domain = result.domain.iloc[rows[cluster == k]].mode()[0]
+        ax.scatter(*xy[cluster == k].T, color=color, label=f"{k}: {plain(domain)}", **style)
+    if (rest := ~np.isin(cluster, largest)).any():
+        ax.scatter(*xy[rest].T, color=FAINT, label="other clusters", zorder=0, **style)
+    drawing.legend(ax, 2, drop=1.4)
+    return ax
+
+
+@torch.no_grad()
+def encode(result: Result, rows: Indices, part: str) -> tuple[Reals, Indices]:
+    """The Zs or Zc of some snapshots, and their clusters.
+
+    Zc is taken under each snapshot's own state and settings, but all in the widest regime, so
+    that one code stands for the same injections everywhere.
+    """
+    known = result._outcome.knowledge
+    engine = LearnedEngine(known, torch.float32, torch.device("cpu"))
+    ciirl = engine.ciirl
+    readings = ciirl.prepare(engine.scaled(drawing.used_readings(result, rows))).values
+    cluster = ciirl.clusters.membership(readings).argmax(1).numpy()
+    if part == "Zs":
+        return ((readings - ciirl.clusters.centre) @ ciirl.clusters.projection).numpy(), cluster
+    at, state = known.grid.layout.devices, result._outcome.answer.state[rows]
+    moved = engine.tensor((result._outcome.y[rows, at] - known.grid.nominal[at])[:, known.moving])
+    codes, order = [], np.argsort(state, kind="stable")
+    for k in np.unique(state).tolist():
+        encoder, these = ciirl.encoder(k, ciirl.widest), torch.from_numpy(state == k)
+        residual = readings[these] - encoder.centre - moved[these] @ encoder.by_setting
+        codes.append(residual @ encoder.code)
+    return torch.cat(codes).numpy()[np.argsort(order)], cluster
+
+
+def _principal(values: Reals) -> Reals:
+    centred = np.pad(values - values.mean(0), ((0, 2), (0, 2)))  # so that there are two axes
+    return centred[:-2] @ np.linalg.svd(centred, full_matrices=False)[2][:2].T

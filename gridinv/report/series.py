@@ -1,0 +1,220 @@
+"""Plots against time. A long result is drawn as its range in each stretch, so no peak is lost."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+
+from gridinv.errors import OptionError, listing
+from gridinv.estimator.result import Result, time_order
+from gridinv.physics.arrays import Flags, Reals
+from gridinv.physics.grid import Label
+from gridinv.report import drawing
+from gridinv.report.bounds import Limits, voltage_bounds
+from gridinv.report.drawing import ALARM, BAND, COLORS, FAINT, INK, plain
+
+# More snapshots than this are drawn in stretches, of which there are about half as many.
+_MOST_POINTS = 800
+# A wait of this many usual steps is a gap in the readings, and no line crosses it.
+_GAP_STEPS = 4
+_MOST_LANES = 8  # of each kind: domains, taps and capacitors
+
+
+class _TimeAxis:
+    """The snapshots in order along an axis, in stretches that are each drawn as one step.
+
+    Attributes:
+        thinned: A stretch holds several snapshots.
+        start, end: Where each stretch lies on the axis.
+    """
+
+    def __init__(self, result: Result, ax: Axes) -> None:
+        time = result.status.index
+        self._order = time_order(time)
+        if isinstance(time, pd.DatetimeIndex) and not time.hasnans:
+            x = date2num(time.tz_localize(None)[self._order].to_numpy())
+            ax.xaxis_date()
+            ax.xaxis.set_major_locator(locator := AutoDateLocator())
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        else:
+            numbered = pd.api.types.is_numeric_dtype(time) and time.is_monotonic_increasing
+            x = np.asarray(time if numbered else range(len(time)), dtype=float)
+            ax.set_xlabel("Snapshot")
+        waits = np.diff(x)
+        step = float(np.median(waits[waits > 0])) if (waits > 0).any() else 1 / 24
+        self.thinned = len(x) > _MOST_POINTS
+        size = max(2 * np.ptp(x) / _MOST_POINTS, step)
+        size = np.ceil(size) if 0.5 < size < 30 else size  # whole days do not beat with the sun
+        stretch = (x - x[0]) // size if self.thinned else np.arange(len(x))
+        self._first = np.flatnonzero(np.diff(stretch, prepend=-1))
+        self.start = x[self._first]
+        last = x[np.append(self._first[1:], len(x)) - 1]
+        following = np.append(self.start[1:], np.inf)
+        self._gap = following - last > _GAP_STEPS * step
+        self.end = np.where(self._gap, last + step, following)
+        ax.set_xlim(self.start.min(), self.end.max())
+
+    def reduce(self, how: np.ufunc, values: np.ndarray) -> np.ndarray:
+        return how.reduceat(values[self._order], self._first)
+
+    def line(self, how: np.ufunc, values: Reals) -> tuple[Reals, Reals]:
+        """A point for each stretch, broken at each gap."""
+        after = np.flatnonzero(self._gap) + 1
+        y = self.reduce(how, values).astype(float)
+        return np.insert(self.start, after, self.end[self._gap]), np.insert(y, after, np.nan)
+
+    def stairs(self, how: np.ufunc, values: Reals) -> tuple[Reals, Reals]:
+        """A level for each stretch, broken at each gap."""
+        after = 2 * np.flatnonzero(self._gap) + 2
+        x, y = np.column_stack([self.start, self.end]).ravel(), self.reduce(how, values).repeat(2)
+        return np.insert(x, after, self.end[self._gap]), np.insert(y.astype(float), after, np.nan)
+
+    def band(self, ax: Axes, low: Reals, high: Reals, **style: object) -> None:
+        x, bottom = self.line(np.fmin, low)
+        ax.fill_between(x, bottom, self.line(np.fmax, high)[1], linewidth=0, **style)
+
+    def curve(self, ax: Axes, how: np.ufunc, values: Reals, color: str, label: str | None) -> None:
+        marker = "." if len(values) < 30 else ""
+        ax.plot(*self.line(how, values), color=color, linewidth=1.1, marker=marker, label=label)
+
+
+def bus(
+    result: Result,
+    bus: Label,
+    *,
+    phase: str | None = None,
+    limits: Limits = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The voltage of one bus over time, with its 95% band, its readings and its limits.
+
+    Args:
+        bus: Its index or its name.
+        phase: The default is all of them.
+        limits: The lowest and highest voltage allowed, in place of the grid's.
+    """
+    grid, outcome = result.grid, result._outcome
+    bounds, columns = voltage_bounds(grid, limits), _columns(result, bus, phase)
+    ax = drawing.axes(ax, f"Voltage at bus {plain(bus)}")
+    axis = _TimeAxis(result, ax)
+    for name, k in columns.items():
+        color, label = drawing.phase_color(grid, name), f"phase {plain(name)}" if name else None
+        vm, half = outcome.vm[:, k], BAND * outcome.vm_std[:, k]
+        axis.band(ax, vm - half, vm + half, color=color, alpha=0.22)
+        axis.curve(ax, np.fmin, vm, color, label or "estimate")
+        if axis.thinned:
+            axis.curve(ax, np.fmax, vm, color, None)
+    label = "range, with 95% band" if axis.thinned else "95% band"
+    ax.fill_between([], [], color=FAINT, alpha=0.6, linewidth=0, label=label)
+    shown = list(columns.values())
+    meters, at = drawing.voltmeters(result)
+    if not axis.thinned:
+        used = drawing.used_readings(result, slice(None))[:, meters[np.isin(at, shown)]]
+        for k, values in enumerate(used.T):
+            x, y = axis.line(np.fmin, values)
+            ax.plot(x, y, ".", color=INK, ms=2.5, label=None if k else "reading")
+    drawing.draw_limits(ax, bounds.low[shown], bounds.high[shown])
+    ax.set_ylabel("Voltage, pu")
+    drawing.legend(ax)
+    return ax
+
+
+def _columns(result: Result, bus: Label, phase: str | None) -> dict[str, int]:
+    grid, wanted = result.grid, str(bus).casefold()
+    nodes = [grid.nodes[k] for k in grid.shown]
+    here = np.array([str(node.bus).casefold() == wanted for node in nodes])
+    if not here.any():
+        here = np.array([node.name.casefold() == wanted for node in nodes])
+    found = {name: own[here[own]] for name, own in drawing.by_phase(grid, phase).items()}
+    if max(len(own) for own in found.values()) != 1:
+        raise OptionError(
+            f"Grid {grid.name!r} has no single bus {bus!r}{f' on phase {phase}' * bool(phase)}. "
+            f"Its buses are {listing(dict.fromkeys(node.bus for node in nodes))}."
+        )
+    return {name: int(own[0]) for name, own in found.items() if len(own)}
+
+
+def extremes(result: Result, *, limits: Limits = None, ax: Axes | None = None) -> Axes:
+    """The lowest and the highest voltage on the feeder over time, for each phase.
+
+    Args:
+        limits: The lowest and highest voltage allowed, in place of the grid's.
+    """
+    bounds = voltage_bounds(result.grid, limits)
+    ax = drawing.axes(ax, "Lowest and highest voltage on the feeder")
+    axis = _TimeAxis(result, ax)
+    for name, columns in drawing.by_phase(result.grid).items():
+        color, vm = drawing.phase_color(result.grid, name), result._outcome.vm[:, columns]
+        low, high = np.fmin.reduce(vm, axis=1), np.fmax.reduce(vm, axis=1)
+        axis.band(ax, low, high, color=color, alpha=0.1)
+        axis.curve(ax, np.fmin, low, color, f"phase {plain(name)}" if name else "estimate")
+        axis.curve(ax, np.fmax, high, color, None)
+    drawing.draw_limits(ax, bounds.low, bounds.high)
+    ax.set_ylabel("Voltage, pu")
+    drawing.legend(ax)
+    return ax
+
+
+def timeline(result: Result, *, ax: Axes | None = None) -> Axes:
+    """A lane for each domain that occurred, for doubtful snapshots, and for each tap and capacitor.
+
+    Where there are many, the commonest domains and the busiest devices are shown.
+    """
+    inferred = result._outcome.knowledge.method == "ciirl"
+    ax = drawing.axes(ax, "Domains and taps" + ("" if inferred else ", assumed to be normal"))
+    axis, names = _TimeAxis(result, ax), []
+
+    def lane(name: str) -> int:
+        names.append(name)
+        return 1 - len(names)
+
+    counts = result.domain.value_counts()
+    seen = counts.index[counts > 0]
+    for k, name in enumerate(seen[:_MOST_LANES]):
+        _bars(ax, axis, (result.domain == name).to_numpy(), lane(plain(name)), COLORS[k])
+    if len(rest := seen[_MOST_LANES:]):
+        _bars(ax, axis, result.domain.isin(rest).to_numpy(), lane(f"{len(rest)} others"), FAINT)
+    for status in ("suspect", "failed"):
+        if (these := (result.status == status).to_numpy()).any():
+            _bars(ax, axis, these, lane(status), ALARM)
+    solved = (result.status != "failed").to_numpy()
+    for kind, table in (("tap", result.taps), ("capacitor", result.capacitors)):
+        if solved.any():
+            _devices(ax, axis, kind, table.where(np.tile(solved, (table.shape[1], 1)).T), lane)
+    ax.set_yticks(-np.arange(len(names)), names, fontsize="small")
+    ax.set_ylim(0.4 - len(names), 0.6)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    for k in range(0, len(names), 2):
+        ax.axhspan(-k - 0.5, -k + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
+    return ax
+
+
+def _bars(ax: Axes, axis: _TimeAxis, these: Flags, level: int, color: str) -> None:
+    """A stretch of time is filled as high as the share of its snapshots, and never out of sight."""
+    share = axis.reduce(np.add, these.astype(int)) / axis.reduce(np.add, np.ones(len(these)))
+    x = np.column_stack([axis.start, axis.start, axis.end, axis.end])
+    height = np.where(share > 0, 0.12 + 0.24 * share, 0)[:, None] * [0, 1, 1, 0]
+    ax.fill_between(x.ravel(), level - height.ravel(), level + height.ravel(), color=color, lw=0)
+
+
+def _devices(
+    ax: Axes, axis: _TimeAxis, kind: str, table: pd.DataFrame, lane: Callable[[str], int]
+) -> None:
+    moves = (table.diff().abs() > 0).sum().to_numpy()
+    for k in np.sort(np.argsort(-moves, kind="stable")[:_MOST_LANES]):
+        position = table.iloc[:, k].to_numpy(dtype=float)
+        low, high = np.nanmin(position), np.nanmax(position)
+        span = f"{low:.0f} to {high:.0f}" if high > low else f"{low:.0f}"
+        level = lane(f"{kind} {plain(table.columns[k])}: {span}")
+        y = level + 0.72 * (position - (low + high) / 2) / max(high - low, 1)
+        (x, bottom), (_, top) = axis.stairs(np.fmin, y), axis.stairs(np.fmax, y)
+        if axis.thinned:
+            ax.fill_between(x, bottom, top, color=FAINT, linewidth=0)
+            weight = axis.reduce(np.add, 1.0 - np.isnan(y)).repeat(2)
+            total = axis.stairs(np.add, np.nan_to_num(y))[1]
+            total[~np.isnan(total)] /= np.where(weight > 0, weight, np.nan)
+            bottom = total
+        ax.plot(x, bottom, color=INK, linewidth=0.9)
