@@ -52,7 +52,7 @@ class Observability:
 
 
 def loaded(grid: Grid, mean: Reals) -> Reals:
-    """The inputs `mean` with a little power in each idle load, so that currents have a direction."""
+    """`mean` with a little power in each idle load, so that currents have a direction."""
     at, y = grid.layout, np.array(mean, dtype=float)
     idle = (y[at.p] == 0) & (y[at.q] == 0)
     base_kv = np.array([grid.nodes[load.port[0]].base_kv for load in grid.loads])

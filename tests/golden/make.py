@@ -8,8 +8,8 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pandapower as pp
+import pandas as pd
 
 from tests.golden.readings import flows, hide_loads, injections, table, voltages
 

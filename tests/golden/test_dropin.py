@@ -97,6 +97,38 @@ def test_the_arguments_are_pandapowers(name):
     assert list(mine.parameters) == list(known.parameters)
 
 
+def test_it_can_start_from_earlier_results():
+    net = measured(*everything(feeder()))
+    net.load["p_mw"] *= 5
+    assert not ours.estimate(net, init="flat", maximum_iterations=2)
+    assert ours.estimate(net, init="results", maximum_iterations=2)
+
+
+def test_very_tight_readings_on_buses_with_several_elements():
+    net = solved(networks.create_cigre_network_mv("all"))
+    assert ours.estimate(measured(net, voltages(net) + injections(net, std_dev=1e-8)))
+    assert_same(net, net, "bus")
+
+
+def test_idle_loads_draw_nothing_only_when_asked():
+    net = feeder()
+    pp.create_load(net, 1, 0.0)
+    net = measured(*loads_only(net))
+    with pytest.raises(UnobservableError):
+        ours.estimate(net)
+    assert ours.estimate(net, zero_injection="zero_pwr_bus")
+    assert_same(net, net, "bus")
+
+
+def test_with_no_load_table_a_reading_covers_the_buses_joined_to_it():
+    net = feeder()
+    pp.create_switch(net, 3, pp.create_bus(net, 20.0), "b")
+    net = measured(*loads_only(net, range(1, 6)))
+    net.load = net.load[:0]
+    assert ours.estimate(net)
+    assert_same(net, net, "bus")
+
+
 def test_a_bare_bus_with_a_reading_injects_and_a_ward_is_half_a_shunt():
     net = feeder()
     pp.create_ward(net, 4, 0.2, 0.1, 0.3, 0.2)
@@ -192,5 +224,6 @@ def test_a_failed_removal_keeps_the_measurements():
 
 
 def test_importing_it_loads_neither_torch_nor_pandapower():
-    code = "import sys, gridinv.adapters.pandapower; assert not {'torch', 'pandapower'} & {*sys.modules}"
+    code = "import sys, gridinv.adapters.pandapower\n"
+    code += "assert not {'torch', 'pandapower'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], check=True)

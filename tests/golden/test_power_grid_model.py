@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandapower as pp
+import pandas as pd
 import pytest
 
 from gridinv.adapters.pandapower import estimate
@@ -113,29 +114,34 @@ def snapshots(case):
 
 
 @pytest.mark.parametrize(
-    ("case", "pu", "degrees"),
+    "case",
     [
-        ("1os2msr", 1e-6, 1e-4),
-        ("1os2msr-no-angle", 1e-6, 1e-4),
-        ("distribution-case", 1e-6, 1e-4),
-        ("ill-conditioned-by-line-meshed", 1e-6, 1e-4),
-        ("ill-conditioned-by-link-meshed", 1e-6, 1e-4),
-        ("three_winding_transformer", 1e-6, 1e-4),
-        ("transmission-case", 1e-6, 1e-4),
+        "1os2msr",
+        "1os2msr-no-angle",
+        "distribution-case",
+        "three_winding_transformer",
+        "transmission-case",
     ],
 )
-def test_their_answers(case, pu, degrees):
+def test_their_answers(case):
     for data, answer in snapshots(case):
         net = to_net(data)
         assert estimate(net)
-        theirs = {node["id"]: node for node in answer["node"]}
-        ours, source = net.res_bus_est.loc[list(theirs)], theirs[data["source"][0]["node"]]
-        vm = [node.get("u_pu") or node["u"] / 1e3 / net.bus.vn_kv[k] for k, node in theirs.items()]
-        va = np.degrees([node["u_angle"] - source["u_angle"] for node in theirs.values()])
-        print(
-            case,
-            np.abs(ours.vm_pu - vm).max(),
-            np.abs((ours.va_degree - va + 180) % 360 - 180).max(),
-        )
-        np.testing.assert_allclose(ours.vm_pu, vm, 0, pu)
-        np.testing.assert_allclose((ours.va_degree - va + 180) % 360, 180, 0, degrees)
+        theirs = pd.DataFrame(answer["node"]).set_index("id")
+        ours = net.res_bus_est.loc[theirs.index]
+        np.testing.assert_allclose(ours.vm_pu, theirs.u / 1e3 / net.bus.vn_kv[ours.index], 0, 1e-6)
+        if "u_angle" in theirs:
+            va = np.degrees(theirs.u_angle - theirs.u_angle[data["source"][0]["node"]])
+            np.testing.assert_allclose((ours.va_degree - va + 180) % 360, 180, 0, 1e-4)
+
+
+@pytest.mark.parametrize("short", ["line", "link"])
+def test_the_cases_that_they_cannot_solve(short):
+    """There are just enough readings, so the answer is the power flow that they describe."""
+    data = read(f"ill-conditioned-by-{short}-meshed", "input")
+    net = to_net(data)
+    assert estimate(net)
+    net.load["p_mw"] = -data["sym_power_sensor"][0]["p_measured"] / 1e6
+    pp.runpp(net, numba=False, tolerance_mva=1e-6)
+    np.testing.assert_allclose(net.res_bus_est.vm_pu, net.res_bus.vm_pu, 0, 1e-6)
+    np.testing.assert_allclose(net.res_bus_est.va_degree, net.res_bus.va_degree, 0, 1e-4)

@@ -1,4 +1,4 @@
-"""pandapower networks as grids, pandapower as the judge of what is true, and a drop-in estimator."""
+"""pandapower networks as grids, pandapower as the judge of truth, and a drop-in estimator."""
 
 from gridinv.adapters.pandapower.dropin import chi2_analysis, estimate, remove_bad_data
 

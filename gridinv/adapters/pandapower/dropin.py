@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from gridinv.adapters.pandapower.dropin_problem import ZERO_INJECTION, Problem
+from gridinv.adapters.pandapower.dropin_injections import ZERO_INJECTION
+from gridinv.adapters.pandapower.dropin_problem import Problem
 from gridinv.adapters.pandapower.dropin_results import clear_results, write_results
 from gridinv.errors import GridError, OptionError, ReadingError, listing
 from gridinv.physics.wls import Fit
@@ -50,7 +51,8 @@ def estimate(
     Args:
         zero_injection: The buses known to draw nothing. By default, those with no element and no
             reading of their power; but none in a network that has no loads at all.
-        init, fuse_buses_with_bb_switch, debug_mode: Accepted. They do not change the answer.
+        init: "results" starts from `res_bus_est`, or else `res_bus`.
+        fuse_buses_with_bb_switch, debug_mode: Accepted. They do not change the answer.
 
     Returns:
         `success`, `num_iterations`, `objective_function_value` and `time`, as in pandapower;
@@ -140,6 +142,8 @@ def _pose(
     """Clear the old results, check the options, and set up the problem."""
     if not (isinstance(net, Mapping) and "bus" in net and "measurement" in net):
         raise GridError(f"A {type(net).__name__} is not a pandapower network. Pass the net itself.")
+    tables = [net.get(name) for name in ("res_bus_est", "res_bus") if init == "results"]
+    earlier = next((table for table in tables if table is not None and len(table)), None)
     clear_results(net)
     faults += _outside(np.inf, tolerance=tolerance, maximum_iterations=most_steps)
     if init not in _STARTS:
@@ -153,7 +157,7 @@ def _pose(
         faults += [f"zero_injection {zero_injection!r} is unknown. Use {choices}, None or buses."]
     if faults:
         raise OptionError(*faults)
-    return Problem(net, zero_injection, tolerance, int(most_steps))
+    return Problem(net, zero_injection, tolerance, int(most_steps), earlier)
 
 
 def _outside(highest: float, **options: Any) -> list[str]:

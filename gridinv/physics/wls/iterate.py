@@ -19,7 +19,7 @@ _CHORD_STEPS = 40
 _DIVERGED_PU = 3.0
 # A longer Gauss-Newton step can cross to the low-voltage solution.
 _LONGEST_STEP_PU = 0.3
-# Ties each free load to its flat voltage, as a share of the largest admittance there.
+# Ties each load to the voltage wanted, as a multiple of the admittance there.
 _TIE = 1e3
 # Enough of a shunt to keep a floating part grounded.
 _SHUNT_KEPT = 1e-3
@@ -40,16 +40,21 @@ def starting_point(conditions: Conditions, mean: Reals) -> Reals:
     vm = np.abs(flow.x[0, : len(network.live)][network.live])
     if flow.solved[0] and np.abs(vm - 1).max() < _LONGEST_STEP_PU:
         return conditions.unknowns(flow.x[0], flow.y[0])
-    at, loads = network.grid.layout, len(network.served)
-    ports = sparse.diags_array(network.served.astype(float)) @ network.probe[:loads]
+    return at_voltages(conditions, mean, _flat(network))
+
+
+def at_voltages(conditions: Conditions, mean: Reals, v: Phasors) -> Reals:
+    """The unknowns at which each load draws whatever gives it the node voltages v."""
+    network, at = conditions.network, conditions.network.grid.layout
+    ports = sparse.diags_array(network.served.astype(float)) @ network.probe[: len(network.served)]
     tie = _TIE * (abs(ports) @ np.abs(network.matrix.diagonal()) + 1)
-    flat = ports @ _flat(network)
+    wanted = ports[:, : len(v)] @ v
     tied = network.matrix + ports.T @ sparse.diags_array(tie) @ ports
     x = splu(sparse.csc_array(tied)).solve(
-        network.matrix @ network.no_load + ports.T @ (tie * flat)
+        network.matrix @ network.no_load + ports.T @ (tie * wanted)
     )
-    x[network.variables.loads] = drawn = tie * (ports @ x - flat)
-    power, y = flat * drawn.conj(), mean.copy()
+    x[network.variables.loads] = drawn = tie * (ports @ x - wanted)
+    power, y = wanted * drawn.conj(), mean.copy()
     y[at.p], y[at.q] = power.real, power.imag
     return conditions.unknowns(x, y)
 

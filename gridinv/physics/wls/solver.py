@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from gridinv.physics.arrays import Flags, Indices, Reals
+from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.wls.conditions import Conditions, Given
 from gridinv.physics.wls.fit import Fit, describe, normalise, residual_limit, unsolved
-from gridinv.physics.wls.iterate import Stop, chord, gauss_newton, starting_point
+from gridinv.physics.wls.iterate import Stop, at_voltages, chord, gauss_newton, starting_point
 from gridinv.physics.wls.tangent import Gaps, Tangent, is_exact
 
 # Snapshots are iterated in blocks of about this many values, which fit the cache,
@@ -38,6 +38,7 @@ class WLS:
         tolerance: The iteration ends once no voltage moves by more than this, in pu. What
             is left to go is then about a tenth of it.
         most_steps: The limit for each iteration.
+        start: Node voltages to start from, in place of the power flow of the mean.
     """
 
     def __init__(
@@ -48,11 +49,15 @@ class WLS:
         *,
         tolerance: float = 1e-6,
         most_steps: int = 50,
+        start: Phasors | None = None,
     ) -> None:
         self.meters, self.mean = meters, np.array(mean, dtype=float)
         self._stop = Stop(tolerance, most_steps)
         self._conditions = Conditions(meters, np.asarray(spread, dtype=float))
-        self._start = starting_point(self._conditions, self.mean)
+        if start is None:
+            self._start = starting_point(self._conditions, self.mean)
+        else:
+            self._start = at_voltages(self._conditions, self.mean, start)
 
     @cached_property
     def _shared(self) -> Tangent:
