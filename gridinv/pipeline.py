@@ -22,7 +22,7 @@ from gridinv.io.results import Target, estimates_writer
 from gridinv.io.tables import located
 from gridinv.tally import Tally
 
-__all__ = ["Tally", "estimate_blocks", "estimate_file"]
+__all__ = ["Tally", "block_rows", "estimate_blocks", "estimate_file"]
 
 # A block has about this many nodes and sensors times snapshots: some tens of MB of results.
 _BLOCK_VALUES = 2**19
@@ -53,15 +53,19 @@ def estimate_file(
         each: Is called with each block's result.
         rows: The snapshots in a block. By default they suit the size of the grid.
     """
-    width = len(model.grid.shown) + len(model.sensors)
-    rows = rows or int(np.clip(_BLOCK_VALUES // width, _FEWEST_ROWS, _MOST_ROWS))
-    sensors = model._knowledge.sensors
+    sensors, rows = model._knowledge.sensors, rows or block_rows(model)
     blocks = iter_readings(
         measurements, sensors, rows=rows, grid=model.grid, dayfirst=dayfirst, decimal=decimal
     )
     return estimate_blocks(
         model, blocks, output, str(measurements), smooth=smooth, progress=progress, each=each
     )
+
+
+def block_rows(model: Model) -> int:
+    """How many snapshots to estimate at a time."""
+    width = len(model.grid.shown) + len(model.sensors)
+    return int(np.clip(_BLOCK_VALUES // width, _FEWEST_ROWS, _MOST_ROWS))
 
 
 def estimate_blocks(

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from gridinv.cli.text import say
 from gridinv.errors import GridinvError
 
 _COMMANDS = {
@@ -41,7 +42,12 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except GridinvError as error:
-            click.echo(f"Error: {error}", err=True)
+            say(f"Error: {error}", err=True)
+            ctx.exit(_BAD_INPUT)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (OSError, MemoryError) as error:  # such as a full disk behind standard output
+            say(f"Error: {str(error) or 'out of memory'}", err=True)
             ctx.exit(_BAD_INPUT)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)

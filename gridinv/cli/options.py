@@ -123,6 +123,11 @@ def refuse(names: str, why: str) -> None:
         raise OptionError(f"{listing(given)} cannot be used {why}")
 
 
+def check_method(method: str) -> None:
+    if method != "ciirl":
+        refuse("smooth known states", f"with --method {method}. Only ciirl infers positions.")
+
+
 def check_outputs(outputs: Mapping[str, str | Path | None], *inputs: str | Path | None) -> None:
     """Refuse an output, given by its option, that is unwritable, an input or another output."""
     read = [Path(path) for path in inputs if path]

@@ -1,0 +1,124 @@
+"""`gridinv estimate`: its options, and which of them go together."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gridinv.cli import options
+from gridinv.errors import OptionError, OutputError
+
+STREAM = "-"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of one run."""
+
+    case: str | None
+    sensors: str | None
+    model: str | None
+    measurements: str | None
+    output: str | None
+    method: str
+    smooth: bool
+    known: tuple[str, ...]
+    states: list[dict[str, bool]] | None
+    device: str
+    seed: int
+    dayfirst: bool | None
+    decimal: str | None
+    rejected: str | None
+    changes: str | None
+    report: str | None
+    limits: tuple[float, float] | None
+    shift: str
+    snapshots: int
+
+    @property
+    def file(self) -> str | None:
+        """Where the estimates go, unless that is standard output or nowhere."""
+        return None if self.output == STREAM else self.output
+
+
+@click.command()
+@options.case()
+@options.sensors
+@click.option("--model", metavar="FILE", help="A model from `gridinv train`, in place of --case.")
+@click.option(
+    "--measurements",
+    metavar="FILE",
+    help="Readings in CSV, Excel or Parquet. With -, each row of standard input is answered.",
+)
+@options.output("FILE", "The estimates, as .csv or .parquet. - is standard output.")
+@options.method
+@click.option("--smooth", is_flag=True, help="Let neighbouring snapshots inform the positions.")
+@options.known
+@options.states
+@options.device
+@options.seed
+@options.dayfirst
+@options.decimal
+@click.option("--rejected", metavar="FILE", help="Write each reading that was not used.")
+@click.option("--changes", metavar="FILE", help="Write each move of a switch, tap or capacitor.")
+@click.option("--report", metavar="FILE", help="Write the findings and plots as one .html page.")
+@click.option(
+    "--limits",
+    nargs=2,
+    type=float,
+    metavar="LOW HIGH",
+    help="The report's voltage limits in pu, in place of the grid's.",
+)
+@options.shift
+@options.snapshots
+def estimate(**given: Any) -> None:
+    """Estimate the voltage at every bus, and say what changed.
+
+    The first run for a grid and its sensors trains a model, which later runs reuse. Without
+    --measurements, a day of readings is simulated and the estimates are compared with its truth.
+    """
+    request = Request(**given)
+    _check_inputs(request)
+    _check_outputs(request)
+
+    from gridinv.cli.run import run  # loads torch, so it comes after the checks
+
+    run(request)
+
+
+def _check_inputs(request: Request) -> None:
+    if request.model is not None:
+        settled = "case sensors method known states" + (" seed" if request.measurements else "")
+        options.refuse(settled, "with --model, which holds its own grid, sensors and settings.")
+    elif request.case is None:
+        raise OptionError("Give --case or --model. Try: gridinv estimate --case ieee123")
+    options.check_method(request.method)
+    if request.measurements is None:
+        options.refuse("dayfirst decimal", "without --measurements.")
+    else:
+        options.refuse("shift snapshots", "with --measurements: nothing is simulated.")
+    if request.measurements == STREAM:
+        options.refuse(
+            "smooth rejected changes report dayfirst",
+            "with --measurements -, which answers one row at a time. Give a file.",
+        )
+    if request.report is None:
+        options.refuse("limits", "without --report.")
+    if request.limits and not 0 < request.limits[0] < 1.5 > request.limits[1] > request.limits[0]:
+        raise OptionError("--limits takes the low and then the high limit, in pu: 0.95 1.05.")
+
+
+def _check_outputs(request: Request) -> None:
+    tables = {"-o": request.file, "--rejected": request.rejected, "--changes": request.changes}
+    inputs = request.case, request.sensors, request.model, request.measurements
+    options.check_outputs(tables | {"--report": request.report}, *inputs)
+    if request.report is not None and Path(request.report).suffix.lower() not in (".html", ".htm"):
+        raise OutputError(f"Cannot write {request.report}: end its name in .html.")
+    if request.measurements == STREAM and not (request.file or ".csv").lower().endswith(".csv"):
+        raise OutputError(f"Cannot write {request.file} row by row: end its name in .csv.")
+
+    from gridinv.io.results import check_target  # loads pandas
+
+    for table in filter(None, tables.values()):
+        check_target(table)

@@ -1,0 +1,108 @@
+"""The grid, the model and the simulated day of a command, each from the cache if it is there."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gridinv import api, limits
+from gridinv.adapters.cases import list_cases, load_grid
+from gridinv.cli import options
+from gridinv.cli.cache import cached, file_digest
+from gridinv.cli.text import say
+from gridinv.estimator.codec import digest, encode
+from gridinv.estimator.devices import choose_device
+from gridinv.estimator.knowledge import Knowledge
+from gridinv.estimator.model import Model
+from gridinv.io.sensors import sensor_table
+from gridinv.physics.arrays import Reals
+from gridinv.physics.grid import Grid
+from gridinv.physics.sensors import Sensor
+
+
+class Day(NamedTuple):
+    """Simulated readings, the true voltages, and the solver that gave them."""
+
+    readings: pd.DataFrame
+    vm_pu: Reals
+    va_degree: Reals
+    solver: str
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """A grid with its sensors.
+
+    Attributes:
+        case: What `gridinv.simulate` takes.
+        key: Changes whenever the case does. None where no file shows that: an OpenDSS script
+            can read other files.
+    """
+
+    case: str | Grid
+    grid: Grid
+    sensors: tuple[Sensor, ...]
+    key: object = None
+
+    @classmethod
+    def open(cls, case: str, sensors: str | None) -> "Feeder":
+        key = _content(case)
+        grid = cached("grid", key, lambda: load_grid(case)) if key else load_grid(case)
+        return cls(case, grid, api.load_sensors(sensors, grid), key)
+
+    def model(self, device: str, before: Callable[[], object], **settings: Any) -> Model:
+        """The model for these settings of `gridinv.train`. `before` runs ahead of training."""
+        where, table = choose_device(device), sensor_table(self.sensors)
+        if settings["method"] == "wls":
+            return api.train(self.grid, table, **settings)
+
+        def train() -> Knowledge:
+            before()
+            say(f"Training for {self.grid.name}. Later runs will reuse the model.", err=True)
+            with options.progress("Training") as advance:
+                model = api.train(self.grid, table, device=device, progress=advance, **settings)
+            return model._knowledge
+
+        key = [self.key or digest(encode(self.grid)), self._sensor_key, sorted(settings.items())]
+        return Model(cached("model", key, train), where)
+
+    def day(self, **settings: Any) -> Day:
+        """What `gridinv.simulate` gives for these settings."""
+
+        def simulate() -> Sequence[np.ndarray]:
+            day = api.simulate(self.case, sensor_table(self.sensors), **settings)
+            seconds = day.readings.index.as_unit("s").asi8
+            return seconds, day.readings.to_numpy(), day.vm_pu.to_numpy(), day.va_degree.to_numpy()
+
+        key = [self.key, self._sensor_key, sorted(settings.items())]
+        seconds, values, *truth = cached("day", key, simulate) if self.key else simulate()
+        time = pd.to_datetime(seconds, unit="s").rename("time")
+        readings = pd.DataFrame(values, time, [sensor.name for sensor in self.sensors])
+        return Day(readings, truth[0], truth[1], solver_of(self.case))
+
+    @property
+    def _sensor_key(self) -> str:
+        return repr([astuple(sensor) for sensor in self.sensors])
+
+
+def solver_of(case: str | Grid) -> str:
+    """What gives the truth when this case is simulated."""
+    if isinstance(case, Grid):
+        return "gridinv's own power flow"
+    path = known.path if (known := list_cases().get(case)) else Path(case)
+    return "OpenDSS" if path.suffix.lower() == ".dss" else "pandapower"
+
+
+def _content(case: str) -> object:
+    if known := list_cases().get(case):
+        return ["built in", case, file_digest(known.path), repr(known.shifts)]
+    path = Path(case)
+    with suppress(OSError):  # `load_grid` says what is wrong
+        if path.suffix.lower() == ".json" and path.is_file():
+            limits.GRID_BYTES.check(path.stat().st_size, path)
+            return [path.stem, file_digest(path)]
+    return None

@@ -1,0 +1,34 @@
+"""Answering each row of standard input as it comes."""
+
+import sys
+from collections import Counter
+from functools import partial
+from typing import IO
+
+from gridinv.cli.summary import statuses
+from gridinv.cli.text import say, show
+from gridinv.errors import listing
+from gridinv.estimator.model import Model
+from gridinv.estimator.outcome import STATUSES
+from gridinv.io.live import follow
+from gridinv.io.results import DECIMALS, RowFormatter
+
+
+def answer_rows(model: Model, output: IO[str], decimal: str | None) -> None:
+    """Write and flush each snapshot's estimates. Rejected readings go to standard error."""
+    note, spell = partial(say, err=True), RowFormatter(model.grid.labels)
+    counts = Counter(dict.fromkeys(STATUSES, 0))
+    sensors, header = model._knowledge.sensors, spell.header
+    model.estimate_one(model._knowledge.typical / model._scale)  # so the first row need not wait
+    for time, values in follow(sys.stdin, sensors, grid=model.grid, decimal=decimal, note=note):
+        one = model.estimate_one(values)
+        output.write(
+            header + spell(time, [getattr(one, k) for k in DECIMALS], one.status, one.domain)
+        )
+        output.flush()
+        header = ""
+        counts[one.status] += 1
+        if one.rejected:
+            note(f"{time}: rejected {listing(one.rejected, len(sensors))}.")
+    output.write(header)
+    show([("Status", statuses(counts)), ("Notes", "\n".join(model.notes))], err=True)

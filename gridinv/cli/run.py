@@ -1,0 +1,131 @@
+"""Carrying out `gridinv estimate`."""
+
+import sys
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+from gridinv import limits
+from gridinv.atomic import whole
+from gridinv.cli import options
+from gridinv.cli.estimate import STREAM, Request
+from gridinv.cli.feeder import Day, Feeder
+from gridinv.cli.live import answer_rows
+from gridinv.cli.summary import Errors, last_voltages, summary
+from gridinv.cli.text import say, show
+from gridinv.errors import OptionError
+from gridinv.estimator.model import Model, load_model
+from gridinv.estimator.result import Result
+from gridinv.io.readings import Readings, iter_readings
+from gridinv.io.results import Target, write_table
+from gridinv.pipeline import block_rows, estimate_blocks
+from gridinv.tally import Tally
+
+
+def run(request: Request) -> None:
+    feeder, model = _open(request)
+    day = None
+    if request.measurements is None:
+        day = feeder.day(shift=request.shift, snapshots=request.snapshots, seed=request.seed)
+    settings = {name: getattr(request, name) for name in ("method", "seed", "states", "known")}
+    model = model or feeder.model(request.device, partial(_peek, request, feeder), **settings)
+    if request.measurements != STREAM:
+        _estimate(request, feeder, model, day)
+    elif request.file is None:
+        answer_rows(model, sys.stdout, request.decimal)
+    else:
+        with whole(request.file) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            answer_rows(model, file, request.decimal)
+
+
+def _open(request: Request) -> tuple[Feeder, Model | None]:
+    if request.model is None:
+        return Feeder.open(str(request.case), request.sensors), None
+    model = load_model(request.model, device=request.device)
+    if model.method != "ciirl" and request.smooth:
+        raise OptionError(f"--smooth needs the method ciirl, and the model's is {model.method}.")
+    return Feeder(model.grid, model.grid, model._knowledge.sensors), model
+
+
+def _peek(request: Request, feeder: Feeder) -> None:
+    """Read the file's start, so that a wrong name or header does not wait for the training."""
+    if request.measurements not in (None, STREAM):
+        next(_read(request, feeder, 1))
+
+
+def _read(request: Request, feeder: Feeder, rows: int) -> Iterator[Readings]:
+    return iter_readings(
+        str(request.measurements),
+        feeder.sensors,
+        rows=rows,
+        grid=feeder.grid,
+        dayfirst=request.dayfirst,
+        decimal=request.decimal,
+    )
+
+
+def _split(readings: pd.DataFrame, rows: int) -> Iterator[Readings]:
+    for start in range(0, len(readings), rows):
+        yield Readings(readings.iloc[start : start + rows], (), (start + rows) / len(readings))
+
+
+class _Extras:
+    """Gathers from each block what the other output files need."""
+
+    def __init__(self, request: Request, errors: Errors | None) -> None:
+        self._request, self._errors = request, errors
+        self._rejected: list[pd.DataFrame] = []
+        self._whole: Result | None = None
+
+    def __call__(self, result: Result) -> None:
+        if self._errors:
+            self._errors(result)
+        if self._request.rejected and (len(result.rejected) or not self._rejected):
+            self._rejected.append(result.rejected)
+        if self._request.report:
+            self._whole = result
+
+    def write(self, tally: Tally) -> None:
+        request = self._request
+        if request.rejected:
+            tables = [table for table in self._rejected if len(table)] or self._rejected
+            write_table(pd.concat(tables, ignore_index=True), request.rejected)
+        if request.changes:
+            write_table(tally.changes, request.changes)
+        if request.report and self._whole:
+            from gridinv.report import write_report  # loads matplotlib
+
+            write_report(self._whole, request.report, limits=request.limits)
+
+
+def _estimate(request: Request, feeder: Feeder, model: Model, day: Day | None) -> None:
+    piped = request.output == STREAM or (request.output is None and day is None)
+    target: Target | None = sys.stdout if piped else request.file
+    rows = limits.VALUES.most if request.report else block_rows(model)
+    errors = Errors(day) if day else None
+    extras = _Extras(request, errors)
+    with options.progress("Estimating") as advance:
+        tally = estimate_blocks(
+            model,
+            _split(day.readings, rows) if day else _read(request, feeder, rows),
+            target,
+            request.measurements or "The simulated readings",
+            smooth=request.smooth,
+            progress=None if piped and sys.stdout.isatty() else advance,
+            each=extras,
+        )
+    extras.write(tally)
+
+    source = f"from {request.measurements}"
+    if day:
+        shift = "" if request.shift == "none" else f" under the shift {request.shift}"
+        source = f"simulated{shift}, with the truth from {day.solver}"
+    lines = summary(model, tally, source, str(errors or ""))
+    files = request.file, request.rejected, request.changes, request.report
+    lines.append(("Written", ", ".join(filter(None, files))))
+    if target is None and errors and errors.last:
+        if table := last_voltages(errors.last):
+            say(table)
+        lines.append(("Next", "-o estimates.csv writes every snapshot, with angles and error bars"))
+    show(lines, err=piped)

@@ -1,0 +1,149 @@
+"""The summary of a run, for an engineer to read."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+import pandas as pd
+
+from gridinv.cli.feeder import Day
+from gridinv.cli.text import WIDTH, Row, counted, few, place, when
+from gridinv.errors import listing
+from gridinv.estimator.model import Model
+from gridinv.estimator.result import Result
+from gridinv.physics.grid import Grid
+from gridinv.tally import Extreme, Tally
+
+_MOST_LINES = 8  # under one heading
+_MOST_MOVES = 2  # of one tap or capacitor, before they are summed up in one line
+_MOST_BUSES = 200  # that are still a screenful
+
+
+def describe(grid: Grid, sensors: int | None = None) -> str:
+    buses = counted(grid.labels.get_level_values(0).nunique(), "bus", "buses")
+    nodes = f" ({len(grid.labels):,} nodes)" if grid.labels.nlevels > 1 else ""
+    meters = "" if sensors is None else f", {counted(sensors, 'sensor')}"
+    return f"{grid.name}: {buses}{nodes}{meters}"
+
+
+def summary(model: Model, tally: Tally, source: str, error: str = "") -> list[Row]:
+    """`source` says where the readings came from, and `error` how far off the estimates are."""
+    states = [f"{name}: {counted(n, 'snapshot')}" for name, n in tally.domains.most_common()]
+    if model.method == "ciirl":
+        changes = _changes(tally.changes) or "none seen"
+    else:
+        changes = f"not looked for: {model.method} assumes the normal switches, taps and capacitors"
+    rate = f"{tally.seconds:.2f} s, {_duration(tally.seconds / tally.snapshots)} a snapshot"
+    return [
+        ("Grid", f"{describe(model.grid, len(model.sensors))}; method {model.method}"),
+        ("Readings", f"{counted(tally.snapshots, 'snapshot')}, {source}"),
+        ("Lowest", _extreme(tally.lowest, "{:.4f} pu")),
+        ("Highest", _extreme(tally.highest, "{:.4f} pu")),
+        ("Unbalance", _extreme(tally.unbalance, "at worst {:.2f}%")),
+        ("Status", statuses(tally.statuses)),
+        ("Switching", few(states, _MOST_LINES) if set(tally.domains) - {"normal"} else ""),
+        ("Changes", changes),
+        ("Rejected", _rejected(tally.rejected) or "none"),
+        ("Error", error),
+        ("Speed", f"{rate} on {model.device}, with set-up and without files"),
+        ("Notes", few([*tally.notes, *model.notes], 2 * _MOST_LINES)),
+    ]
+
+
+def statuses(counts: Counter[str]) -> str:
+    lines = [", ".join(f"{n:,} {name}" for name, n in counts.items() if n)]
+    if counts["suspect"]:
+        lines.append("suspect: no known state explains the readings; the values are a best effort")
+    if counts["failed"]:
+        lines.append("failed: there is no estimate; the values are empty")
+    return "\n".join(lines)
+
+
+class Errors:
+    """Compares each block of estimates with the truth, and keeps the last."""
+
+    def __init__(self, day: Day) -> None:
+        self._day, self._done = day, 0
+        self._squares, self._count, self._worst = np.zeros(2), 0, 0.0
+        self.last: Result | None = None
+
+    def __call__(self, result: Result) -> None:
+        rows = slice(self._done, self._done + len(result))
+        vm = result.vm_pu.to_numpy() - self._day.vm_pu[rows]
+        va = (result.va_degree.to_numpy() - self._day.va_degree[rows] + 180) % 360 - 180
+        both = ~np.isnan(vm)
+        self._squares += [np.square(vm[both]).sum(), np.square(va[both]).sum()]
+        self._count += int(both.sum())
+        self._worst = np.abs(vm[both]).max(initial=self._worst)
+        self._done, self.last = rows.stop, result
+
+    def __str__(self) -> str:
+        if not self._count:
+            return ""
+        vm, va = np.sqrt(self._squares / self._count)
+        return (
+            f"{vm:.5f} pu and {va:.3f} degrees against the truth (root mean square); "
+            f"{self._worst:.4f} pu at worst"
+        )
+
+
+def last_voltages(result: Result) -> str:
+    """The magnitude at every bus in the last snapshot, in columns. "" for a large grid."""
+    last = result.vm_pu.iloc[-1]
+    phased = last.index.nlevels > 1
+    table = last.unstack().reindex(last.index.unique(0)) if phased else last.to_frame()
+    if len(table) > _MOST_BUSES:
+        return ""
+    names = table.index.astype(str)
+    cells = [
+        name.rjust(names.str.len().max())
+        + "".join("      -" if np.isnan(v) else f" {v:6.4f}" for v in values)
+        for name, values in zip(names, table.to_numpy(), strict=True)
+    ]
+    height = -(-len(cells) // max((WIDTH + 3) // (len(cells[0]) + 3), 1))
+    phases = f" of phases {', '.join(table.columns)}" if phased else ""
+    title = f"Each bus and its voltage{phases} in pu, at {when(last.name)}:"
+    return "\n".join([title, *(" | ".join(cells[k::height]) for k in range(height)), ""])
+
+
+def _extreme(extreme: Extreme | None, form: str) -> str:
+    if extreme is None:
+        return ""
+    doubt = " (a suspect snapshot)" if extreme.status == "suspect" else ""
+    return f"{form.format(extreme.value)} at {place(extreme.node)}, {when(extreme.time)}{doubt}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:,.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} µs"
+
+
+def _changes(changes: pd.DataFrame) -> str:
+    """A line for each time with a move, and one for each device that moves often."""
+    moves = changes.groupby(["kind", "name"])["name"].transform("size")
+    busy = (changes["kind"] != "switch") & (moves > _MOST_MOVES)
+    by_time = defaultdict(list)
+    for _, time, kind, name, before, after, _ in changes[~busy].itertuples():
+        move = f"{kind} {name} from {before} to {after}"
+        if kind == "switch":
+            move = f"switch {name} {'closed' if after == 'closed' else 'opened'}"
+        by_time[time].append(move)
+    more = "; --changes FILE lists them all"
+    single = (f"{when(time)}  {listing(words)}" for time, words in by_time.items())
+    often = (
+        f"{kind} {name} moved {len(own):,} times from {when(own['time'].iloc[0])} on, "
+        f"between {own[['before', 'after']].min(axis=None)} and "
+        f"{own[['before', 'after']].max(axis=None)}, and ended at {own['after'].iloc[-1]}"
+        for (kind, name), own in changes[busy].groupby(["kind", "name"])
+    )
+    return "\n".join(filter(None, [few(lines, _MOST_LINES, more) for lines in (single, often)]))
+
+
+def _rejected(counts: Counter[tuple[str, str]]) -> str:
+    reasons: dict[str, Counter[str]] = defaultdict(Counter)
+    for (sensor, reason), number in counts.items():
+        reasons[sensor][reason] = number
+    lines = (
+        f"{sensor}: "
+        + ", ".join(f"{why} ({counted(n, 'reading')})" for why, n in own.most_common())
+        for sensor, own in sorted(reasons.items(), key=lambda item: -item[1].total())
+    )
+    return few(lines, _MOST_LINES, " sensors; --rejected FILE lists every reading")
