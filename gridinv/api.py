@@ -8,11 +8,15 @@ from typing import Any
 import pandas as pd
 
 from gridinv.adapters.cases import list_cases, load_grid, open_case, sensor_file
-from gridinv.errors import OptionError, SensorError, listing
+from gridinv.errors import OptionError, ReadingError, SensorError, listing
 from gridinv.estimator.devices import choose_device
+from gridinv.estimator.history import FEWEST_SNAPSHOTS
 from gridinv.estimator.knowledge import METHODS
 from gridinv.estimator.learning import learn
 from gridinv.estimator.model import Model
+from gridinv.estimator.readings import align
+from gridinv.estimator.times import minutes, time_order
+from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 from gridinv.simulation import make_scenario, noisy
@@ -45,6 +49,7 @@ def train(
     sensors: SensorSource = None,
     *,
     method: str = "ciirl",
+    history: str | Path | pd.DataFrame | None = None,
     seed: int = 0,
     device: str = "auto",
     states: Sequence[Mapping[str, bool]] | None = None,
@@ -57,6 +62,7 @@ def train(
         grid: Anything that `load_grid` takes.
         sensors: A built-in set's name, a file or a table. None is a built-in case's default.
         method: `ciirl`, `dipdnn` or `wls`.
+        history: Recorded readings, to learn the feeder's own loads and its sensors' faults from.
         device: `auto`, `cpu` or `cuda`.
         states: The switching states to know, besides the normal one, in place of those that
             gridinv finds. Each names the switches that differ, with True for closed.
@@ -67,18 +73,39 @@ def train(
         raise OptionError(f"Method {method!r} is unknown. Use one of {listing(METHODS)}.")
     if method != "ciirl" and states:
         raise OptionError(f"The method {method} knows only the normal switching state. Use ciirl.")
+    if method == "wls" and history is not None:
+        raise OptionError("The method wls learns nothing from history. Use ciirl.")
     where, grid = choose_device(device), load_grid(grid)
+    meters = load_sensors(sensors, grid)
     knowledge = learn(
         grid,
-        load_sensors(sensors, grid),
+        meters,
         method=method,
         seed=whole_number("seed", seed, 0),
         device=where,
         states=states,
         known=[known] if isinstance(known, str) else known,
+        history=None if history is None else _load_history(history, meters, grid),
         progress=progress or (lambda _: None),
     )
     return Model(knowledge, where)
+
+
+def _load_history(
+    history: str | Path | pd.DataFrame, sensors: Sequence[Sensor], grid: Grid
+) -> tuple[Reals, Indices]:
+    from gridinv.io.readings import read_readings
+
+    if isinstance(history, str | Path):
+        history = read_readings(history, sensors, grid=grid).frame
+    time, values = align(history, sensors, grid)
+    if len(values) < FEWEST_SNAPSHOTS:
+        raise ReadingError(
+            f"The history has {len(values)} snapshots. Give at least {FEWEST_SNAPSHOTS}; "
+            "a few weeks are better."
+        )
+    order = time_order(time)
+    return values[order], minutes(time)[order]
 
 
 @dataclass(frozen=True)

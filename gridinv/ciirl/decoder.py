@@ -59,7 +59,7 @@ class Decoder(Protocol):
     def tangent(self, state: int, regime: int) -> Tangent: ...
 
     def sketch(self, state: int, regime: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The readings' part of `tangent` alone: values, by code and by setting. It may be rough."""
+        """A rough `tangent` of the readings alone: their values, by code and by setting."""
 
     def decode(
         self, state: int, causes: Tensor, memory: Tensor | None, exact: bool

@@ -7,6 +7,8 @@ With the tangent X = X₀ + Zc A + t T + noise, and r = X − X₀ − t T,
 Whatever is linear in Zc is folded into one matrix on r, so Zc itself is seldom formed.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -16,8 +18,10 @@ from gridinv.ciirl.settings import Curvature, Settings
 
 # The size of a step is taken along the few directions that move the targets most.
 _STEP_DIRECTIONS = 4
-# Noise is near enough to Gaussian, but causes are not. The tests allow them this much more variance.
+# Noise is near to Gaussian, but causes are not. The tests allow them this much more variance.
 HEAVY_TAILS = 2.5
+# The chance that one of a sound sample's readings stands out.
+_FALSE_OUTLIER = 3e-3
 
 
 class Encoder:
@@ -29,7 +33,7 @@ class Encoder:
         pull: r ↦ b, the slope of the settings' log likelihood.
         code: r ↦ E[Zc].
         noise: r ↦ E[noise], then the step that r causes in the targets, in standard deviations.
-        tolerance: How much more than its Gaussian variance each element of E[noise] may show.
+        doubt: The log odds that each reading is a gross error, before its residual is seen.
         start, encode: [r, t] ↦ E[noise] and the causes.
         gain: r ↦ the change in the targets.
         variance: That of the targets, given the settings.
@@ -66,7 +70,9 @@ class Encoder:
         self.noise = keep(torch.cat([precision, step], dim=1))
         self.noise_variance = keep(precision.diagonal())
         from_noise = precision.square().sum(1) / precision.diagonal()
-        self.tolerance = keep(HEAVY_TAILS - (HEAVY_TAILS - 1) * from_noise)
+        self.doubt = keep(
+            -0.5 * _outlier_limit(count) * (HEAVY_TAILS - (HEAVY_TAILS - 1) * from_noise)
+        )
         self.start = keep(torch.cat([torch.zeros(count), tangent.causes]))
         self.encode = keep(torch.cat([torch.cat(row, dim=1) for row in encode]))
         self.gain, self.variance = keep(gain), keep(variance)
@@ -121,3 +127,9 @@ class Observed:
         lost = self.gaps.factor(self.encoder.precision).square().sum(1)
         kept = (self.encoder.precision.diagonal() - lost).to(variance.dtype)
         return torch.maximum(kept, 1e-4 * variance)
+
+
+def _outlier_limit(readings: int) -> float:
+    """The square of the normalised residual that one of so many sound readings seldom passes."""
+    tail = 2 * math.log(readings / _FALSE_OUTLIER)
+    return tail - math.log(math.pi / 2 * tail)

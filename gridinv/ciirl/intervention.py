@@ -8,7 +8,6 @@ the estimate, and taken off the readings before they are encoded again:
 At the fixed point the decoder's own readings, plus the expected noise, are X.
 """
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -19,9 +18,7 @@ from gridinv.ciirl.encoder import HEAVY_TAILS, Observed
 from gridinv.ciirl.gaps import times
 from gridinv.ciirl.posterior import DIVERGED, IMPOSSIBLE, Posterior
 
-# The chance that one of a sound sample's readings stands out,
-_FALSE_OUTLIER = 3e-3
-# and the normal quantile of the chance that it fails a χ² test, which is 5e-4.
+# The normal quantile of the chance that a sound sample fails a χ² test, which is 5e-4.
 _FALSE_ALARM_Z = 3.29
 # The last correction is linear, and errs by a fifth of itself at most. So one of this many
 # standard deviations leaves the answer as good as it can be.
@@ -91,8 +88,7 @@ def intervene(
 
     square = noise.detach().square()
     variance, unexplained = observed.noise_variance(exact), square.sum(1)
-    worst, culprit = (square / (variance * encoder.tolerance)).max(1)
-    excess = 0.5 * (worst - outlier_limit(count))
+    excess, culprit = torch.addcdiv(encoder.doubt, square, variance, value=0.5).max(1)
     freedom = variance.sum(-1).clamp(min=1)
     lenient = unexplained.lerp(misfit.detach(), 1 / HEAVY_TAILS)
     fits = (lenient < _limit(observed.count)) & (unexplained < _limit(freedom)) & (excess < 0)
@@ -136,15 +132,8 @@ def glance(observed: Observed, readings: Tensor) -> tuple[Tensor, Tensor, Tensor
     rest = observed.fill(r - t @ encoder.by_setting)
     noise = rest @ encoder.noise[:, : r.shape[1]]
     misfit = (noise * rest).sum(1) + (t / encoder.settings.relaxed_spread).square().sum(1)
-    worst, culprit = (noise.square() / (observed.noise_variance(True) * encoder.tolerance)).max(1)
-    relief = (worst - outlier_limit(r.shape[1])).clamp(min=0)
-    return -0.5 * (misfit + observed.log_det), 0.5 * relief, culprit
-
-
-def outlier_limit(readings: int) -> float:
-    """The square of the normalised residual that one of so many sound readings seldom passes."""
-    tail = 2 * math.log(readings / _FALSE_OUTLIER)
-    return tail - math.log(math.pi / 2 * tail)
+    relief, culprit = (encoder.doubt + 0.5 * noise.square() / observed.noise_variance(True)).max(1)
+    return -0.5 * (misfit + observed.log_det), relief.clamp(min=0), culprit
 
 
 def _limit(freedom: Tensor | int) -> Tensor | float:

@@ -11,8 +11,11 @@ from torch import Tensor
 from gridinv.ciirl.model import CIIRL
 from gridinv.ciirl.posterior import Posterior
 
-# The chance of a change from one sample to the next. Each chain takes the likeliest of these.
-_RATES = np.array([0.003, 0.03, 0.2, 0.9])
+# The chance of a change from one sample to the next is learned, from this start and above this
+# floor, in a few rounds. Each phase's own rate leans on the overall one as on so many samples.
+_FIRST_RATE, _LOWEST_RATE, _ROUNDS, _LEAN = 0.1, 0.003, 5, 4
+# Stretches of this many samples are smoothed side by side, each with a margin at both ends.
+_STRETCH, _MARGIN = 192, 48
 # Loads persist, so weak evidence for a state repeats itself and must not add up. Charging each
 # sample this share of the log prior holds it back.
 _PRIOR_SHARE = 0.5
@@ -31,10 +34,14 @@ def neighbours(tried: Tensor) -> Tensor:
     return wider
 
 
-def smooth(model: CIIRL, posterior: Posterior) -> tuple[Tensor, Tensor]:
+def smooth(model: CIIRL, posterior: Posterior, phase: np.ndarray) -> tuple[Tensor, Tensor]:
     """The probabilities of the states and settings, given all the samples in their order.
 
     The posterior must hold messages. A sample that does not fit tells its neighbours nothing.
+
+    Args:
+        phase: A small whole number for each sample, such as its minute past the hour. Where
+            changes keep to a schedule, they are learned to be likelier in some phases.
     """
     fits = posterior.fits[:, None]
     states = (posterior.states - (1 - _PRIOR_SHARE) * model.state_prior.log()).softmax(1)
@@ -47,41 +54,64 @@ def smooth(model: CIIRL, posterior: Posterior) -> tuple[Tensor, Tensor]:
         moves = _NEXT_STEP ** (values[:, None] - values).abs() + 1e-3
         chains.append((source[:, own].where(fits, 1), moves, priors[:, own]))
     smoothed = [
-        torch.from_numpy(_chain(*(part.detach().cpu().double().numpy() for part in parts)))
+        torch.from_numpy(_chain(*(part.detach().cpu().double().numpy() for part in parts), phase))
         for parts in chains
     ]
     like = posterior.settings
     return smoothed[0].to(like), torch.cat([like[:, :0].cpu(), *smoothed[1:]], dim=1).to(like)
 
 
-def _chain(likelihood: np.ndarray, moves: np.ndarray, usuals: np.ndarray) -> np.ndarray:
-    """Forward-backward over (samples, values), for the likeliest of several chains.
+def _chain(
+    likelihood: np.ndarray, moves: np.ndarray, usuals: np.ndarray, phase: np.ndarray
+) -> np.ndarray:
+    """The smoothed probabilities (samples, values) under the likeliest of several chains.
 
     A move is proposed in proportion to `moves`, and accepted by Metropolis's rule, so that the
     chain spends its time as a row of `usuals` says. Later rows must earn their place.
     """
-    count = likelihood.shape[1]
-    if count == 1:
+    if likelihood.shape[1] == 1:
         return np.ones_like(likelihood)
     likelihood = likelihood / likelihood.max(1, keepdims=True).clip(_FLOOR) + _FLOOR
     moves = moves - np.diag(moves.diagonal())
-    moves = moves / moves.sum(1).max() * np.minimum(usuals[:, None] / usuals[:, :, None], 1)
-    steps = (_RATES[:, None, None] * moves[:, None]).reshape(-1, count, count)
-    steps = steps + np.eye(count) * (1 - steps.sum(2, keepdims=True))
+    fits = []
+    for k, usual in enumerate(usuals):
+        jump = moves / moves.sum(1).max() * np.minimum(usual / usual[:, None], 1)
+        jump += np.diag(1 - jump.sum(1))
+        rate = np.full(len(phase), _FIRST_RATE)
+        for _ in range(_ROUNDS):
+            belief, jumped, score = _forward_backward(likelihood, jump, usual, rate)
+            own = (np.bincount(phase, jumped) + _LEAN * jumped.mean()) / (
+                np.bincount(phase) + _LEAN
+            )
+            rate = own.clip(_LOWEST_RATE, 1 - _LOWEST_RATE)[phase]
+        fits.append((score - _HANDICAP * k, belief))
+    return max(fits, key=lambda fit: fit[0])[1]
 
-    forward = np.empty((len(likelihood), len(steps), 1, count))
-    totals = np.empty((len(likelihood), len(steps), 1, 1))
-    belief = usuals.repeat(len(_RATES), axis=0)[:, None]
-    for k, seen in enumerate(likelihood):
-        belief = belief * seen
-        totals[k] = belief.sum(2, keepdims=True)
-        forward[k] = belief / totals[k]
-        belief = forward[k] @ steps
-    handicap = _HANDICAP * (np.arange(len(steps)) // len(_RATES))
-    best = int((np.log(totals).sum(0).ravel() - handicap).argmax())
-    result, future = forward[:, best, 0].copy(), np.ones(count)
-    for k in range(len(likelihood) - 1, 0, -1):
-        future = steps[best] @ (likelihood[k] * future)
-        future /= future.max()
-        result[k - 1] *= future
-    return result / result.sum(1, keepdims=True)
+
+def _forward_backward(
+    likelihood: np.ndarray, jump: np.ndarray, usual: np.ndarray, rate: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Each sample's probabilities, the chance that a move into it was tried, and log p(all)."""
+    count = len(likelihood)
+    margin, stretch = (_MARGIN, _STRETCH) if count > _STRETCH + 2 * _MARGIN else (0, count)
+    at = np.arange(-margin, stretch + margin)[:, None] + np.arange(0, count, stretch)
+    inside = ((at >= 0) & (at < count))[..., None]
+    seen = np.where(inside, likelihood[at.clip(0, count - 1)], 1)
+    chance = rate[at.clip(0, count - 1), None]
+    forward, arrived, total = np.empty_like(seen), np.empty_like(seen), np.empty_like(chance)
+    belief = np.tile(usual, (at.shape[1], 1))
+    for k in range(len(at)):
+        arrived[k] = chance[k] * (belief @ jump) * seen[k]
+        belief = arrived[k] + (1 - chance[k]) * belief * seen[k]
+        total[k] = belief.sum(1, keepdims=True)
+        belief = forward[k] = belief / total[k]
+    future = np.ones_like(seen)
+    for k in range(len(at) - 1, 0, -1):
+        ahead = future[k] * seen[k] / total[k]
+        future[k - 1] = chance[k] * (ahead @ jump.T) + (1 - chance[k]) * ahead
+
+    def in_order(values: np.ndarray) -> np.ndarray:
+        return np.concatenate(values[margin : margin + stretch].swapaxes(0, 1))[:count]
+
+    jumped = (arrived * future / total).sum(2)
+    return in_order(forward * future), in_order(jumped), float(np.log(in_order(total)).sum())

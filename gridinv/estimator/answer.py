@@ -39,7 +39,8 @@ class Answer:
 class Engine(Protocol):
     """A method of estimation. Readings are (snapshots, sensors), NaN where missing."""
 
-    def solve(self, readings: Reals, smooth: bool) -> Answer: ...
+    def solve(self, readings: Reals, phase: Indices | None = None) -> Answer:
+        """Given each snapshot's minute past the hour as `phase`, smooth over them in order."""
 
     def flipped(self, readings: Reals) -> tuple[list[int], bool]:
         """The sensors whose sign seems to be flipped throughout, and whether that is certain."""

@@ -6,7 +6,7 @@ from gridinv.errors import OptionError
 from gridinv.estimator.answer import Answer
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.regimes import broad_regime
-from gridinv.physics.arrays import Reals
+from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.wls import WLS
@@ -20,8 +20,8 @@ class ClassicalEngine:
         meters = Meters(Network(knowledge.grid), knowledge.sensors)
         self._wls = WLS(meters, usual.mean, usual.spread)
 
-    def solve(self, readings: Reals, smooth: bool) -> Answer:
-        if smooth:
+    def solve(self, readings: Reals, phase: Indices | None = None) -> Answer:
+        if phase is not None:
             raise OptionError("The method wls infers no switch or tap, so it cannot smooth them.")
         fit = self._wls.solve(readings, robust=True)
         parts = [fit.vm_pu, fit.va_degree, fit.supplied.real, fit.supplied.imag, fit.y]

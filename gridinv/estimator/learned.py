@@ -20,7 +20,7 @@ from gridinv.estimator.decoder import GridDecoder
 from gridinv.estimator.devices import full_precision
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.signs import flipped_signs
-from gridinv.physics.arrays import Reals
+from gridinv.physics.arrays import Indices, Reals
 
 # After smoothing, a state with less probability than this is not worth a pass.
 _NEGLIGIBLE = 1e-3
@@ -68,24 +68,24 @@ class LearnedEngine:
         unbiased = self.decoder.meters.unwrap(readings) - self.knowledge.bias
         return self.tensor(unbiased / self.knowledge.noise)
 
-    def infer(self, scaled: Tensor, smoothed: bool = False) -> Inference:
-        """All of the pipeline that runs on tensors."""
-        ciirl = self.ciirl
+    def infer(self, scaled: Tensor, phase: Indices | None = None) -> Inference:
+        """All of the pipeline that runs on tensors. `phase` is as for `Engine.solve`."""
+        ciirl, smoothed = self.ciirl, phase is not None
         with full_precision(scaled.device):
             sample = ciirl.prepare(scaled)
             tried = ciirl.propose(sample)
             posterior = ciirl.do(sample, neighbours(tried) if smoothed else tried, listen=smoothed)
             second = review(ciirl, scaled, posterior)
-            if smoothed:
-                self._smooth(scaled, posterior, second)
+            if phase is not None:
+                self._smooth(scaled, posterior, second, phase)
             variance = posterior.variance
             if self._blur is not None:
                 variance = variance.addmm_(posterior.states.softmax(1), self._blur)
         return Inference(posterior, variance.sqrt_(), second)
 
-    def _smooth(self, scaled: Tensor, posterior: Posterior, second: Review) -> None:
+    def _smooth(self, scaled: Tensor, posterior: Posterior, second: Review, phase: Indices) -> None:
         """Estimate again under the smoothed Zs, wherever the readings still fit it."""
-        states, settings = smooth(self.ciirl, posterior)
+        states, settings = smooth(self.ciirl, posterior, phase)
         kept = scaled.clone()
         kept[second.rows] = kept[second.rows].masked_fill(second.struck, torch.nan)
         tried = states >= states.amax(1, keepdim=True) * _NEGLIGIBLE
@@ -94,9 +94,9 @@ class LearnedEngine:
         rows = (again.fits & again.settled & posterior.fits).nonzero()[:, 0]
         posterior[rows] = again[rows]
 
-    def solve(self, readings: Reals, smooth: bool) -> Answer:
+    def solve(self, readings: Reals, phase: Indices | None = None) -> Answer:
         with torch.inference_mode():
-            inference = self.infer(self.scaled(readings), smooth)
+            inference = self.infer(self.scaled(readings), phase)
         posterior, second = inference.posterior, inference.review
         targets, spread, state = (
             part.cpu().numpy() for part in (posterior.mean, inference.spread, posterior.state)

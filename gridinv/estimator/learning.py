@@ -7,13 +7,15 @@ import numpy as np
 import torch
 
 from gridinv import limits
+from gridinv.estimator.devices import full_precision
 from gridinv.estimator.domains import Switching, find_domains, normal_domain
+from gridinv.estimator.history import learn_history
 from gridinv.estimator.inverse import train_inverses
 from gridinv.estimator.knowledge import Knowledge, Method
 from gridinv.estimator.learned import assemble
 from gridinv.estimator.regimes import broad_regime, standard_regimes
 from gridinv.estimator.samples import draw_inputs, solve_inputs
-from gridinv.physics.arrays import Reals
+from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
@@ -26,7 +28,7 @@ Progress = Callable[[float], None]
 _SNAPSHOTS, _FEWEST_EACH, _MOST_EACH = 28_000, 1_000, 4_000
 _VALIDATION = 300
 # The share of the time at which each stage ends, for the progress bar.
-_SOLVED, _INVERTED = 0.15, 0.7
+_SOLVED, _INVERTED, _CLUSTERED = 0.15, 0.7, 0.8
 # float32 and the single step of the power flow resolve a reading to this share of its size.
 _RESOLUTION = 5e-5
 
@@ -40,9 +42,14 @@ def learn(
     device: torch.device,
     states: Sequence[Switching] | None = None,
     known: Sequence[str] = (),
+    history: tuple[Reals, Indices] | None = None,
     progress: Progress = lambda _: None,
 ) -> Knowledge:
-    """Simulate the grid, learn each state's inverse, and cluster the readings."""
+    """Simulate the grid, learn each state's inverse, and cluster the readings.
+
+    Args:
+        history: Recorded readings in time order, and each one's minute past the hour.
+    """
     noise = np.array([sensor.std_dev for sensor in sensors])
     domains, notes = [normal_domain(grid)], list[str]()
     if method != "wls":
@@ -79,7 +86,7 @@ def learn(
         validation,
         seed=seed,
         device=device,
-        progress=lambda done: progress(_SOLVED + (_INVERTED - _SOLVED) * done),
+        progress=_stage(progress, _SOLVED, _INVERTED),
     )
     readings = training_rng.permutation(np.concatenate(exact))
     knowledge = replace(
@@ -87,12 +94,32 @@ def learn(
         noise=np.hypot(noise, _RESOLUTION * np.sqrt((readings**2).mean(0))),
         inverses=tuple(inverse.tensors() for inverse in inverses),
     )
-    noisy = readings / knowledge.noise + training_rng.standard_normal(readings.shape)
-    ciirl = assemble(knowledge, torch.float32, device)
-    ciirl.fit(
-        torch.from_numpy(noisy).to(device),
-        lambda done: progress(_INVERTED + (1 - _INVERTED) * done),
+    end = 1 if history is None else _CLUSTERED
+    knowledge = _cluster(
+        knowledge, readings, training_rng, device, _stage(progress, _INVERTED, end)
     )
+    if history is None:
+        return knowledge
+    knowledge = learn_history(knowledge, *history, device)
+    return _cluster(knowledge, readings, training_rng, device, _stage(progress, _CLUSTERED, 1))
+
+
+def _stage(progress: Progress, start: float, end: float) -> Progress:
+    return lambda done: progress(start + (end - start) * done)
+
+
+def _cluster(
+    knowledge: Knowledge,
+    exact: Reals,
+    rng: np.random.Generator,
+    device: torch.device,
+    progress: Progress,
+) -> Knowledge:
+    """Fit CIIRL's clusters to shuffled readings, which say nothing of where they came from."""
+    noisy = exact / knowledge.noise + rng.standard_normal(exact.shape)
+    ciirl = assemble(knowledge, torch.float32, device)
+    with full_precision(device):
+        ciirl.fit(torch.from_numpy(noisy).to(device), progress)
     proposal = {name: t.to("cpu", copy=True) for name, t in ciirl.clusters.state_dict().items()}
     return replace(knowledge, proposal=proposal)
 

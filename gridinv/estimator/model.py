@@ -20,8 +20,9 @@ from gridinv.estimator.modelfile import read_records, write_records
 from gridinv.estimator.module import EstimatorModule
 from gridinv.estimator.outcome import FAILED, STATUSES, Outcome
 from gridinv.estimator.readings import align, unread
-from gridinv.estimator.result import Result, time_order
+from gridinv.estimator.result import Result
 from gridinv.estimator.screening import Screen
+from gridinv.estimator.times import minutes, time_order
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
 
@@ -94,7 +95,7 @@ class Model:
 
     @property
     def calibration(self) -> pd.DataFrame:
-        """Each sensor's `bias` and `std_dev`, in its own unit: as stated, or learned from history."""
+        """Each sensor's `bias` and `std_dev`, in its unit: as stated, or learned from history."""
         columns = {"bias": self._knowledge.bias, "std_dev": self._knowledge.noise}
         return pd.DataFrame(columns, pd.Index(self.sensors, name="sensor")).div(self._scale, axis=0)
 
@@ -111,11 +112,11 @@ class Model:
             raise ReadingError("The readings have no rows. Give at least one snapshot.")
         held = len(values) * (4 * len(self.grid.shown) + self.grid.layout.size)
         limits.VALUES.check(held, "The result")
-        order = time_order(time)
-        if smooth and not isinstance(order, slice):
-            outcome = self._solve(values[order], slice(None), smooth).take(np.argsort(order))
+        order, phase = time_order(time), minutes(time) if smooth else None
+        if phase is not None and not isinstance(order, slice):
+            outcome = self._solve(values[order], slice(None), phase[order]).take(np.argsort(order))
         else:
-            outcome = self._solve(values, order, smooth)
+            outcome = self._solve(values, order, phase)
         if np.isnan(values[0]).any() and (silent := unread(values, sensors)):
             note = f"There are no readings of {listing(map(repr, silent))}."
             outcome = replace(outcome, notes=(*outcome.notes, note))
@@ -127,10 +128,10 @@ class Model:
             row = np.array(values, dtype=float).reshape(1, len(self._scale)) * self._scale
         except (TypeError, ValueError) as error:
             raise ReadingError(
-                f"A snapshot is {len(self._scale)} numbers, in the order of `Model.sensors`: {error}"
+                f"A snapshot is {len(self._scale)} numbers, in the order of the sensors: {error}"
             ) from error
         row[np.isinf(row)] = np.nan
-        return Snapshot(self._solve(row, slice(None), smooth=False))
+        return Snapshot(self._solve(row, slice(None), None))
 
     def module(self, dtype: torch.dtype = torch.float32) -> EstimatorModule:
         """The estimator as a differentiable torch module, on the model's device."""
@@ -148,9 +149,9 @@ class Model:
             return ClassicalEngine(self._knowledge)
         return LearnedEngine(self._knowledge, torch.float32, self._device)
 
-    def _solve(self, values: Reals, order: Indices | slice, smooth: bool) -> Outcome:
+    def _solve(self, values: Reals, order: Indices | slice, phase: Indices | None) -> Outcome:
         screened = self._screen(values, self._engine, order)
-        answer = self._engine.solve(screened.kept, smooth)
+        answer = self._engine.solve(screened.kept, phase)
         return Outcome.of(self._knowledge, values, screened, answer)
 
 

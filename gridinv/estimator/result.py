@@ -9,6 +9,7 @@ from gridinv.errors import OptionError
 from gridinv.estimator import equipment
 from gridinv.estimator.outcome import FAILED, STATUSES, Outcome
 from gridinv.estimator.rejections import rejections
+from gridinv.estimator.times import time_order
 from gridinv.physics.arrays import Indices
 from gridinv.physics.flows import branch_flows
 from gridinv.physics.grid import Grid
@@ -17,13 +18,6 @@ from gridinv.physics.unbalance import unbalance_percent
 
 _TERMINAL_TABLES = ("p_mw", "q_mvar", "i_ka")
 _BRANCH_TABLES = ("loading_percent", "pl_mw")
-
-
-def time_order(time: pd.Index) -> Indices | slice:
-    """What puts snapshots in the order of time. A repeated hour stays as it was given."""
-    if isinstance(time, pd.DatetimeIndex) and not time.is_monotonic_increasing and time.is_unique:
-        return time.argsort()
-    return slice(None)
 
 
 class Result:

@@ -40,6 +40,11 @@ def unit_named(text: str) -> str | None:
     return _SPELLINGS.get("".join(c for c in text.casefold() if c not in " ._-()[]"))
 
 
+def unit_of(sensor: Sensor) -> str:
+    """The unit that the sensor's readings come in."""
+    return sensor.unit or next(iter(_FACTORS[sensor.measurement_type]))
+
+
 def unit_scale(sensor: Sensor, text: str, locator: Locator | None) -> float:
     """The factor from the unit `text` to pandapower's, for this sensor."""
     factors, unit = _FACTORS[sensor.measurement_type], unit_named(text)
@@ -88,7 +93,7 @@ def unit_faults(
         else:
             continue
         if fault:
-            unit = sensor.unit or next(iter(_FACTORS[sensor.measurement_type]))
+            unit = unit_of(sensor)
             shown = np.median(column) / sensor.scale
             faults.append(f"Sensor {sensor.name!r} reads about {shown:.4g} {unit}, {fault}")
     return faults

@@ -28,7 +28,7 @@ from gridinv.physics.sparse import Row, across, as_real, stack
 from gridinv.physics.topology import live_nodes
 
 # Decides how the current divides round a ring of closed switches. Too small to move a voltage.
-_CONTACT_PU = 1e-11
+_CONTACT_PU = 1e-13
 # Ties dead nodes to ground, so that the matrix stays regular.
 _LEAK_PU = 1e-4
 

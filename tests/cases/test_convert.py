@@ -42,7 +42,7 @@ def test_power_flow_matches_pandapower(make):
 
 def test_example_multivoltage():
     net = examples.example_multivoltage()  # the contact resistance of its many switches adds up
-    assert_matches(to_grid(net), net, within=3e-8)
+    assert_matches(to_grid(net), net, within=1e-8)
 
 
 def test_pandapowers_solution_of_case118_is_a_fixed_point():

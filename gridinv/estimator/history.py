@@ -1,0 +1,189 @@
+"""Learning from recorded readings, which have no true states and no labels.
+
+The model estimates the history, and the estimates say where the readings depart from linear.
+With that taken off, the readings of the commonest switching state are linear in the loads, and
+the sensors' faults and the loads' habits can be fitted to them.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from gridinv.errors import ReadingError, listing
+from gridinv.estimator import equipment
+from gridinv.estimator.calibration import FLOOR, real_bias, real_noise, robust_spread
+from gridinv.estimator.habits import likeliest_regime, own_regimes
+from gridinv.estimator.knowledge import Knowledge
+from gridinv.estimator.learned import LearnedEngine
+from gridinv.estimator.outcome import FAILED, SUSPECT, Outcome
+from gridinv.estimator.screening import Screen
+from gridinv.estimator.units import unit_of
+from gridinv.physics.arrays import Indices, Reals
+
+FEWEST_SNAPSHOTS = 96
+# More snapshots than these, in stretches spread through the history, add nothing but time.
+_MOST_STRETCHES, _STRETCH = 40, 96
+_ROUNDS = 3
+# The history's share of the prior. The rest keeps what it never showed within reach.
+_TRUST = 0.85
+# A residual this many of its robust standard deviations from the median is a gross error.
+_GROSS = 4.5
+# A device has stood still if its estimates vary by less than this many times their error.
+_STILL = 1.25
+_FEWEST_READINGS = 24
+
+
+@dataclass(frozen=True)
+class _Linear:
+    """The snapshots of the commonest state, as z = (y − origin) @ slope + noise.
+
+    Attributes:
+        z: In units of the noise, with the devices at the positions found taken off. Gaps and
+            gross errors hold their expected value.
+        given: 1 for the other readings, and NaN for those.
+        usual: Each moving device's commonest distance from normal.
+    """
+
+    z: Reals
+    given: Reals
+    slope: Reals
+    origin: Reals
+    by_device: Reals
+    usual: Reals
+
+
+def learn_history(
+    knowledge: Knowledge, readings: Reals, phase: Indices, device: torch.device
+) -> Knowledge:
+    """Add what readings in time order teach. The clusters must be fitted again afterwards."""
+    stretches = -(-len(readings) // _STRETCH)
+    chosen = np.linspace(0, stretches - 1, min(stretches, _MOST_STRETCHES)).round()
+    rows = np.isin(np.arange(len(readings)) // _STRETCH, chosen)
+    readings, phase, stated = readings[rows], phase[rows], knowledge
+    for left in range(_ROUNDS, -1, -1):
+        engine = LearnedEngine(knowledge, torch.float32, device)
+        screened = Screen(knowledge)(readings, engine, slice(None))
+        outcome = Outcome.of(knowledge, readings, screened, engine.solve(screened.kept, phase))
+        linear = _linearise(engine, outcome, screened.kept)
+        if not left:
+            break
+        bias, noise = _calibrate(stated, knowledge, linear)
+        if (np.abs(bias - knowledge.bias) < FLOOR * noise).all() and np.allclose(
+            noise, knowledge.noise, rtol=0.1, atol=0
+        ):
+            break
+        knowledge = _rescaled(knowledge, bias, noise)
+    sound = outcome.status < SUSPECT
+    if sound.mean() < 0.5:
+        raise ReadingError(
+            f"Only {sound.mean():.0%} of the history fits the grid, so nothing can be learned "
+            "from it. Look at its units, signs and switches with `gridinv check`."
+        )
+    seen = equipment.domain_probability(outcome)[sound].mean(0)
+    own = own_regimes(linear.z, linear.slope, linear.origin, stated.regimes, _TRUST)
+    return replace(
+        knowledge,
+        domains=tuple(
+            replace(domain, probability=_TRUST * share + (1 - _TRUST) * domain.probability)
+            for domain, share in zip(knowledge.domains, seen, strict=True)
+        ),
+        regimes=(*own, *(replace(r, weight=(1 - _TRUST) * r.weight) for r in stated.regimes)),
+        notes=(
+            *stated.notes,
+            *screened.notes,
+            *_findings(stated, knowledge, seen, len(own), sound),
+        ),
+    )
+
+
+def _linearise(engine: LearnedEngine, outcome: Outcome, kept: Reals) -> _Linear:
+    known, state = outcome.knowledge, outcome.answer.state
+    solved = outcome.status != FAILED
+    common = int(np.bincount(state[solved], minlength=1).argmax())
+    decoder = engine.decoder.state(common)
+    rows = np.flatnonzero(solved & (state == common))
+    parts = [
+        decoder.meters.read(x, outcome.y[own]) for own, _, x in outcome.states(rows) if len(own)
+    ]
+    expected = np.concatenate([kept[:0], *parts])
+    rows, expected = rows[~np.isnan(expected).any(1)], expected[~np.isnan(expected).any(1)]
+    if len(rows) < FEWEST_SNAPSHOTS // 2:
+        raise ReadingError(
+            f"Only {len(rows)} snapshots of the history can be used. Give at least "
+            f"{FEWEST_SNAPSHOTS} with readings, mostly in one switching state."
+        )
+    residual = (decoder.meters.unwrap(kept[rows]) - known.bias - expected) / known.noise
+    residual[:, (~np.isnan(residual)).sum(0) < _FEWEST_READINGS] = 0
+    middle = np.nanmedian(residual, axis=0)
+    sound = np.abs(residual - middle) < _GROSS * np.maximum(robust_spread(residual), 1)
+
+    slope, origin = decoder.average_readings[1], decoder.centre.copy()
+    devices = known.grid.layout.devices
+    moving, y = devices.start + known.moving, outcome.y[rows].astype(float)
+    origin[devices] = known.grid.nominal[devices]
+    z = (y - origin) @ slope + np.where(sound, residual, middle)
+    steps = _positions(engine, common, z, np.round(y - origin)[:, moving])
+    given = np.where(sound & ~np.isnan(kept[rows]), 1, np.nan)
+    usual = np.round(np.median(steps, axis=0))
+    return _Linear(z - steps @ slope[moving], given, slope, origin, slope[moving], usual)
+
+
+def _positions(engine: LearnedEngine, state: int, z: Reals, steps: Reals) -> Reals:
+    """The devices' steps, held fixed for one that a bias only makes seem to flicker."""
+    encoder = engine.ciirl.encoder(state, engine.ciirl.widest)
+    covariance = encoder.curvature.covariance[0].cpu().numpy()
+    relaxed = z @ encoder.exact_pull.cpu().numpy() @ covariance
+    still = relaxed.std(0) < _STILL * np.sqrt(covariance.diagonal())
+    return np.where(still, np.round(np.median(steps, axis=0)), steps)
+
+
+def _calibrate(stated: Knowledge, current: Knowledge, linear: _Linear) -> tuple[Reals, Reals]:
+    """The bias and the noise of each sensor, in pandapower's units."""
+    regime = likeliest_regime(linear.z, linear.slope, linear.origin, stated.regimes)
+    ratio = current.noise / stated.noise
+    z, root = linear.z * ratio + current.bias / stated.noise, regime.factor.T @ linear.slope * ratio
+    by_device, causes = linear.by_device * ratio, root.T @ root
+    counts = np.nansum(linear.given, axis=0)
+    given = np.where(counts < _FEWEST_READINGS, 1, linear.given)
+    noise = real_noise(z, given, causes + by_device.T @ by_device)
+    noise[counts < _FEWEST_READINGS] = 1
+    mean = z.mean(0) - (regime.mean - linear.origin) @ linear.slope * ratio
+    error = np.diag(noise**2 * (FLOOR**2 + 1 / counts.clip(1e-6)))
+    bias = real_bias(mean, causes + error, by_device, linear.usual)
+    return bias * stated.noise, noise * stated.noise
+
+
+def _rescaled(knowledge: Knowledge, bias: Reals, noise: Reals) -> Knowledge:
+    """With another bias and noise. The clusters stay where they were among the readings."""
+    ratio, proposal = torch.from_numpy(noise / knowledge.noise).float(), dict(knowledge.proposal)
+    proposal["centre"] = proposal["centre"] / ratio
+    proposal |= {name: proposal[name] * ratio[:, None] for name in ("root", "projection")}
+    return replace(knowledge, bias=bias, noise=noise, proposal=proposal)
+
+
+def _findings(
+    stated: Knowledge, learned: Knowledge, seen: Reals, regimes: int, sound: np.ndarray
+) -> list[str]:
+    states = [
+        f"{learned.domain_names[k]!r} {seen[k]:.0%}" for k in np.argsort(-seen) if seen[k] > 0.005
+    ]
+    notes = [
+        f"{sound.sum():,} snapshots of the history gave {regimes} load regimes, and the "
+        f"switching states {listing(states)}."
+    ]
+    for sensor, bias, noise, before in zip(
+        stated.sensors, learned.bias, learned.noise, stated.noise, strict=True
+    ):
+        if bias:
+            way = "high" if bias > 0 else "low"
+            notes.append(
+                f"Sensor {sensor.name!r} reads {abs(bias) / sensor.scale:.2g} {unit_of(sensor)} "
+                f"too {way}. The model takes that off."
+            )
+        if noise != before:
+            notes.append(
+                f"Sensor {sensor.name!r} has {noise / before:.2g} times the noise that it states. "
+                "The model uses the real figure."
+            )
+    return notes
