@@ -79,7 +79,8 @@ def observe(
     at = Conditions(meters, spread)
     tangent = Tangent(at, starting_point(at, loaded(grid, grid.nominal)), used, dense=False)
 
-    unseen = np.random.default_rng(0).standard_normal((len(spread), _DRAWS)) * at.free[:, None]
+    unseen: Reals = np.random.default_rng(0).standard_normal((len(spread), _DRAWS))
+    unseen *= at.free[:, None]
     unseen[grid.layout.sources] *= _SOURCE_PU
     blind = Tangent(at, tangent.w, np.zeros_like(used), dense=False)
     before = _project(blind, unseen)[1]

@@ -42,7 +42,7 @@ def read_measurements(net: Any, grid: Grid) -> Readings:
     )
     present = table.value.notna().to_numpy()
     locator, live = Locator(grid), live_nodes(grid, grid.closed)
-    modelled = {(part.kind, part.index) for part in (*grid.branches, *grid.loads, *grid.sources)}
+    modelled = {(branch.kind, branch.index) for branch in grid.branches}
     sensors, faults, idle = [], [], np.zeros(len(table), dtype=bool)
     for k, (index, row) in enumerate(rows(table)):
         kind, element, name = str(row["element_type"]), _label(row["element"]), name_of(row)

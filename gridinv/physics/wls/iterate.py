@@ -153,7 +153,7 @@ def gauss_newton(
         ahead = _watched(conditions, w + step, conditions.seen(w + step))
         move = (ahead - _watched(conditions, w, seen))[:, 0]
         length = np.abs(move).max()
-        if not np.isfinite(length):
+        if not length < _DIVERGED_PU:
             break
         undone = (move * last.conj()).real.sum() < -0.5 * np.square(np.abs(last)).sum()
         damping, last = damping / 2 if undone else min(1.0, 1.2 * damping), move

@@ -20,8 +20,9 @@ _BATCH_VALUES = 2**22
 _OWN_TANGENT_WORK = 2e5
 # A snapshot that needed its own tangent lends it to this many of those most like it.
 _FOLLOWERS = 64
-# When more readings than this disagree, or a tenth of them, the fault is in the grid's model.
-_MOST_REJECTED = 3
+# Up to a tenth of the readings may be rejected, within these bounds. When more disagree, the fault
+# is in the grid's model.
+_MOST_REJECTED = (3, 30)
 # A reading this many σ off may keep a snapshot from converging at all.
 _WILD = 50.0
 
@@ -97,7 +98,7 @@ class WLS:
         limit = residual_limit(self._conditions)
         rejected = np.zeros_like(given.used)
         active = np.arange(len(rows))
-        for left in range(max(_MOST_REJECTED, len(self.meters) // 10), -1, -1):
+        for left in range(int(np.clip(len(self.meters) // 10, *_MOST_REJECTED)), -1, -1):
             kept = given[active].only(~rejected[:, active])
             self._minimise(fit, rows[active], kept, spare_wild=left > 0)
             size = np.nan_to_num(np.abs(fit.normalised[rows[active]]))
