@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 from gridinv.errors import GridinvError
 
 if TYPE_CHECKING:
+    from gridinv import plot, report
     from gridinv.adapters.cases import load_grid
     from gridinv.api import simulate, train
     from gridinv.estimator.model import Model, load_model
     from gridinv.estimator.result import Result
     from gridinv.physics.grid import Grid
+    from gridinv.planning import place
 
 __all__ = [
     "Grid",
@@ -23,6 +25,9 @@ __all__ = [
     "Result",
     "load_grid",
     "load_model",
+    "place",
+    "plot",
+    "report",
     "simulate",
     "train",
 ]
@@ -33,12 +38,15 @@ _HOMES = {
     "Result": "estimator.result",
     "load_grid": "adapters.cases",
     "load_model": "estimator.model",
+    "place": "planning",
     "simulate": "api",
     "train": "api",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("plot", "report"):
+        return import_module(f"gridinv.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gridinv' has no attribute {name!r}")
     return getattr(import_module(f"gridinv.{_HOMES[name]}"), name)
