@@ -13,16 +13,19 @@ if TYPE_CHECKING:
     from gridinv import plot, report
     from gridinv.adapters.cases import load_grid
     from gridinv.api import simulate, train
+    from gridinv.checks import Findings, check
     from gridinv.estimator.model import Model, load_model
     from gridinv.estimator.result import Result
     from gridinv.physics.grid import Grid
     from gridinv.planning import place
 
 __all__ = [
+    "Findings",
     "Grid",
     "GridinvError",
     "Model",
     "Result",
+    "check",
     "load_grid",
     "load_model",
     "place",
@@ -33,9 +36,11 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Findings": "checks",
     "Grid": "physics.grid",
     "Model": "estimator.model",
     "Result": "estimator.result",
+    "check": "checks",
     "load_grid": "adapters.cases",
     "load_model": "estimator.model",
     "place": "planning",

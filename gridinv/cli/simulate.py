@@ -9,7 +9,7 @@ import click
 
 from gridinv.atomic import whole
 from gridinv.cli import options
-from gridinv.cli.text import counted, show
+from gridinv.cli.text import counted, describe, show
 from gridinv.errors import OutputError
 
 if TYPE_CHECKING:
@@ -49,7 +49,6 @@ def simulate(
 
         from gridinv import api
         from gridinv.cli.feeder import Feeder, solver_of
-        from gridinv.cli.summary import describe
         from gridinv.io.results import write_table
         from gridinv.io.sensors import sensor_table
 

@@ -6,23 +6,15 @@ import numpy as np
 import pandas as pd
 
 from gridinv.cli.feeder import Day
-from gridinv.cli.text import WIDTH, Row, counted, few, place, when
+from gridinv.cli.text import WIDTH, Row, counted, describe, few, place, when
 from gridinv.errors import listing
 from gridinv.estimator.model import Model
 from gridinv.estimator.result import Result
-from gridinv.physics.grid import Grid
 from gridinv.tally import Extreme, Tally
 
 _MOST_LINES = 8  # under one heading
 _MOST_MOVES = 2  # of one tap or capacitor, before they are summed up in one line
 _MOST_BUSES = 200  # that are still a screenful
-
-
-def describe(grid: Grid, sensors: int | None = None) -> str:
-    buses = counted(grid.labels.get_level_values(0).nunique(), "bus", "buses")
-    nodes = f" ({len(grid.labels):,} nodes)" if grid.labels.nlevels > 1 else ""
-    meters = "" if sensors is None else f", {counted(sensors, 'sensor')}"
-    return f"{grid.name}: {buses}{nodes}{meters}"
 
 
 def summary(model: Model, tally: Tally, source: str, error: str = "") -> list[Row]:

@@ -3,9 +3,12 @@
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from gridinv.physics.grid import Grid
 
 Row = tuple[str, str]
 """A heading, and its text of one or more lines."""
@@ -47,6 +50,13 @@ def few(lines: Iterable[str], most: int, more: str = "") -> str:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def describe(grid: "Grid", sensors: int | None = None) -> str:
+    buses = counted(grid.labels.get_level_values(0).nunique(), "bus", "buses")
+    nodes = f" ({len(grid.labels):,} nodes)" if grid.labels.nlevels > 1 else ""
+    meters = "" if sensors is None else f", {counted(sensors, 'sensor')}"
+    return f"{grid.name}: {buses}{nodes}{meters}"
 
 
 def place(label: Any) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gridinv.cli import options
-from gridinv.cli.text import counted, few, show
+from gridinv.cli.text import counted, describe, few, show
 from gridinv.errors import OutputError
 
 if TYPE_CHECKING:
@@ -52,7 +52,6 @@ def train(
         raise OutputError(f"Cannot write a model as {output}: end its name in .safetensors.")
 
     from gridinv import api
-    from gridinv.cli.summary import describe
     from gridinv.io.readings import read_readings
 
     grid, notes, recorded = api.load_grid(case), (), ""

@@ -1,0 +1,94 @@
+"""What the sensors can and cannot observe, from the equations linearised on a usual day."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from gridinv.estimator.domains import Domain
+from gridinv.estimator.knowledge import Knowledge
+from gridinv.estimator.regimes import broad_regime
+from gridinv.physics.arrays import Reals
+from gridinv.physics.grid import Grid
+from gridinv.physics.meters import Meters
+from gridinv.physics.network import Network
+from gridinv.physics.observability import loaded, observe
+from gridinv.physics.wls.conditions import Conditions
+from gridinv.physics.wls.fit import residual_limit
+from gridinv.physics.wls.iterate import starting_point
+from gridinv.physics.wls.tangent import Tangent
+
+GROSS_ERROR = 20
+"""A reading is critical if an error of this many standard deviations in it does not stand out."""
+# Rounding then gives the exact position in four snapshots out of five.
+_RESOLVED_STEPS = 0.4
+_ROUNDING = 1e-9
+
+
+def device_spread(knowledge: Knowledge) -> Reals:
+    """Over the inputs: how far CIIRL expects each tap and capacitor to move, and 0 for the rest."""
+    ciirl = replace(knowledge, method="ciirl")
+    spread = np.zeros(knowledge.grid.layout.size)
+    spread[knowledge.grid.layout.devices][ciirl.moving] = [s.spread for s in ciirl.settings]
+    return spread
+
+
+class Linearised:
+    """The estimate's covariance, with pseudo-measurements for the loads, taps and capacitors."""
+
+    def __init__(self, knowledge: Knowledge) -> None:
+        self._grid = grid = knowledge.grid
+        self._meters = Meters(Network(grid), knowledge.sensors)
+        usual = broad_regime(grid)
+        self._at = Conditions(self._meters, usual.spread + device_spread(knowledge))
+        start = starting_point(self._at, loaded(grid, usual.mean))
+        used = np.ones(len(self._meters), dtype=bool)
+        self._tangent = Tangent(self._at, start, used, dense=False)
+        ends = [len(grid.shown), 2 * len(grid.shown)]
+        self._vm, self._va, self._share = np.split(self._tangent.noise.variance, ends)
+
+    def buses(self) -> pd.DataFrame:
+        live = self._meters.network.live[self._grid.shown]
+        alone = observe(self._meters, spread=np.where(self._at.moving, np.inf, 0))
+        columns = {
+            "observable": live & ~alone.undetermined,
+            "vm_std_pu": np.where(live, np.sqrt(self._vm), np.nan),
+            "va_std_degree": np.where(live, np.degrees(np.sqrt(self._va)), np.nan),
+        }
+        return pd.DataFrame(columns, self._grid.labels)
+
+    def devices(self) -> pd.DataFrame:
+        """With a position's prior variance Λ⁻¹ and posterior P, the readings add P⁻¹ − Λ."""
+        at, grid = self._at, self._grid
+        inputs = np.arange(grid.layout.size)[grid.layout.devices]
+        movable = np.flatnonzero(at.moving[inputs])
+        cells = at.y.start + inputs[movable], np.arange(len(movable))
+        lack = np.zeros((at.size, len(movable)))
+        lack[cells] = -1
+        posterior = self._tangent.step(lack)[cells] if len(movable) else np.empty(0)
+        precision = 1 / posterior - at.weight[inputs[movable]]
+        steps = np.where(precision > _ROUNDING, np.maximum(precision, _ROUNDING) ** -0.5, np.inf)
+        names = [("tap", t.name) for t in grid.taps] + [
+            ("capacitor", c.name) for c in grid.capacitors
+        ]
+        index = pd.MultiIndex.from_tuples([names[k] for k in movable], names=["kind", "name"])
+        return pd.DataFrame({"std_steps": steps, "observable": steps <= _RESOLVED_STEPS}, index)
+
+    def sensors(self) -> pd.DataFrame:
+        """An error of e σ leaves a normalised residual of e √s, where s is the variance kept."""
+        sensors = self._meters.sensors
+        with np.errstate(divide="ignore"):
+            sigmas = residual_limit(self._at) / np.sqrt(self._share * (self._share > _ROUNDING))
+        own = sigmas * [sensor.std_dev / sensor.scale for sensor in sensors]
+        index = pd.Index([sensor.name for sensor in sensors], name="sensor")
+        return pd.DataFrame({"smallest_error": own, "critical": sigmas > GROSS_ERROR}, index)
+
+
+def switch_table(grid: Grid, domains: Sequence[Domain]) -> pd.DataFrame:
+    """A switch is observable if it moves, and no domain merges states that differ in it."""
+    closed = np.array([domain.share_closed for domain in domains])
+    moves = (np.abs(closed - grid.closed) > _ROUNDING).any(axis=0)
+    sure = (np.minimum(closed, 1 - closed) < _ROUNDING).all(axis=0)
+    index = pd.Index([switch.name for switch in grid.switches], name="switch")
+    return pd.DataFrame({"moves": moves, "observable": moves & sure}, index)

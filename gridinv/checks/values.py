@@ -1,0 +1,171 @@
+"""What is wrong with readings that can be read: units, signs, frozen meters and gaps."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from gridinv.checks.sight import device_spread
+from gridinv.errors import listing
+from gridinv.estimator import screening
+from gridinv.estimator.domains import Domain
+from gridinv.estimator.knowledge import Knowledge
+from gridinv.estimator.model import Model
+from gridinv.estimator.regimes import standard_regimes
+from gridinv.estimator.result import time_order
+from gridinv.estimator.screening import Reason
+from gridinv.estimator.units import unit_faults
+from gridinv.physics.arrays import Reals
+from gridinv.physics.meters import Meters
+from gridinv.physics.network import Network
+from gridinv.physics.wls import WLS
+
+_SCREENED = {
+    Reason.FROZEN: "is frozen",
+    Reason.RANGE: "is out of any possible range",
+    Reason.DEAD: "reads no voltage",
+}
+_SOLVED = 16  # snapshots, from all times of day, that the physics is tried on
+_MOST_DOMAINS, _MOST_FLIPS = 12, 24  # that are tried, so that the check stays quick
+_SIGNIFICANT = 2.0  # σ from zero, before a reading has a sign
+# A restored sign must lower the weighted sum of squares by this much in a typical snapshot,
+_CERTAIN = 16.0
+# and lower it in this share of them. A sensor that is rejected as often is at fault too.
+_NEARLY_ALL = 0.85
+_FEWEST_JUDGED = 8
+_GAP = 1.5  # times the usual interval
+_MOST_STEPS = 15  # readings that need more iterations fit no better for them
+
+
+def examine(
+    model: Model, domains: Sequence[Domain], time: pd.Index, values: Reals
+) -> tuple[list[str], list[str]]:
+    """The faults and the warnings. `model` has the method wls."""
+    known, order = model._knowledge, time_order(time)
+    time, values = time[order], values[order].copy()
+    if np.isnan(values).all():
+        return ["None of the sensors has a reading."], []
+    warnings = [*_missing(values, model.sensors), *_gaps(time)]
+    faults = []
+    for k, sensor in enumerate(known.sensors):
+        own = screening._some(values[:, [k]]), [sensor], known.typical[[k]], known.spread[[k]]
+        if wrong := unit_faults(*own, known.grid):
+            faults += wrong
+            values[:, k] = np.nan
+    screened = model._screen(values, model._engine, slice(None))
+    for rows, sensors, reason in screened.rejected:
+        for k, own_rows in pd.Series(rows).groupby(sensors):
+            if reason in _SCREENED:
+                first, last = time[own_rows.min()], time[own_rows.max()]
+                span = f"at {first}" if first == last else f"between {first} and {last}"
+                warnings.append(
+                    f"Sensor {model.sensors[k]!r} {_SCREENED[reason]} in {len(own_rows):,} of "
+                    f"{len(time):,} snapshots, {span}. Those readings will be rejected."
+                )
+    some = screening._some(screened.kept[~np.isnan(screened.kept).all(axis=1)])[:_SOLVED]
+    if len(some):
+        physics = _Physics(known, domains)
+        faults += physics.restore_signs(some)
+        warnings += physics.misfits(some)
+    return faults, warnings
+
+
+def _missing(values: Reals, names: Sequence[str]) -> Iterator[str]:
+    lacking = pd.Series(np.isnan(values).sum(axis=0), names)
+    if len(silent := lacking.index[lacking == len(values)]):
+        yield f"These sensors have no readings: {listing(silent)}."
+    some = lacking[(lacking > 0) & (lacking < len(values))].sort_values(ascending=False)
+    if len(some):
+        counts = listing(f"{name} ({count:,})" for name, count in some.items())
+        yield f"Of {len(values):,} readings each, some are missing: {counts}."
+
+
+def _gaps(time: pd.Index) -> Iterator[str]:
+    if not isinstance(time, pd.DatetimeIndex) or len(time := time.unique().sort_values()) < 3:
+        return
+    steps = pd.Series(time[1:] - time[:-1])
+    if count := int((steps > _GAP * steps.quantile(0.75, interpolation="lower")).sum()):
+        k = int(steps.argmax())
+        which = "a gap" if count == 1 else f"{count:,} gaps, the longest"
+        yield f"The times have {which} from {time[k]} to {time[k + 1]}."
+
+
+class _Physics:
+    """Weighted least squares in each domain, with room for any loads, taps and capacitors."""
+
+    def __init__(self, knowledge: Knowledge, domains: Sequence[Domain]) -> None:
+        self._knowledge, grid = knowledge, knowledge.grid
+        widest = max(standard_regimes(grid), key=lambda regime: regime.spread.sum())
+        spread = widest.spread + device_spread(knowledge)
+        likeliest = sorted(domains, key=lambda domain: -domain.probability)[:_MOST_DOMAINS]
+        self._solvers = [
+            WLS(
+                Meters(Network(grid, domain.closed), knowledge.sensors),
+                widest.mean,
+                spread,
+                tolerance=1e-4,
+                most_steps=_MOST_STEPS,
+            )
+            for domain in likeliest
+        ]
+
+    def restore_signs(self, values: Reals) -> list[str]:
+        """Flip, in place, each column that only physics' refusal tells from a reverse flow."""
+        known = self._knowledge
+        against = values * np.sign(known.typical) < -_SIGNIFICANT * known.noise
+        left = against.sum(axis=0) > np.isfinite(values).sum(axis=0) / 2
+        left &= [sensor.measurement_type in ("p", "q") for sensor in known.sensors]
+        flipped = np.zeros_like(left)
+        while left.any():
+            singly = np.arange(len(left)) == np.flatnonzero(left)[:_MOST_FLIPS, None]
+            trials = np.unique(np.vstack([np.zeros_like(left), singly, left]), axis=0)
+            cost = self._cost(np.where(trials[:, None], -values, values))
+            typical = [
+                self._gain(cost[0], c, values[:, t]) for c, t in zip(cost, trials, strict=True)
+            ]
+            if max(typical) < _CERTAIN:
+                break
+            best = trials[np.argmax(typical)]
+            values[:, best] *= -1
+            flipped, left = flipped | best, left & ~best
+        return [
+            f"Sensor {known.sensors[k].name!r} has its sign flipped. Negate its readings: power "
+            "counts as positive into a branch at its side, and into a load or a bus."
+            for k in np.flatnonzero(flipped)
+        ]
+
+    def misfits(self, values: Reals) -> list[str]:
+        """What still does not fit in any domain, throughout."""
+        if len(values) < _FEWEST_JUDGED:
+            return []
+        struck, fits = np.zeros(values.shape, dtype=bool), np.zeros(len(values), dtype=bool)
+        for solver in self._solvers:
+            rows = np.flatnonzero(~fits | struck.any(axis=1))
+            fit = solver.solve(values[rows], robust=True)
+            better = fit.fits & (~fits[rows] | (fit.rejected.sum(1) < struck[rows].sum(1)))
+            struck[rows[better]], fits[rows[better]] = fit.rejected[better], True
+        if fits.mean() < 0.5:
+            return [
+                f"No known switching state explains {(~fits).sum()} of the {len(fits)} snapshots "
+                "tried. Check that the readings are this grid's, and each sensor's place and std_dev."
+            ]
+        tried = (np.isfinite(values) & fits[:, None]).sum(axis=0)
+        always = (struck.sum(axis=0) >= _NEARLY_ALL * tried) & (2 * tried >= _FEWEST_JUDGED)
+        return [
+            f"Sensor {self._knowledge.sensors[k].name!r} disagrees with the others in "
+            f"{struck[:, k].sum()} of the {tried[k]} snapshots tried. Check its element, side, "
+            "ratio and std_dev."
+            for k in np.flatnonzero(always)
+        ]
+
+    def _cost(self, trials: Reals) -> Reals:
+        """The least weighted sum of squares in any domain, as (trials, snapshots)."""
+        rows = trials.reshape(-1, trials.shape[2])
+        costs = [np.nan_to_num(s.solve(rows).cost, nan=np.finfo(float).max) for s in self._solvers]
+        return np.min(costs, axis=0).reshape(trials.shape[:2])
+
+    @staticmethod
+    def _gain(before: Reals, after: Reals, changed: Reals) -> float:
+        gain = (before - after)[np.isfinite(changed).any(axis=1)]
+        agreed = len(gain) and np.mean(gain > 0) >= _NEARLY_ALL
+        return float(np.quantile(gain, 0.5, method="lower")) if agreed else 0.0
