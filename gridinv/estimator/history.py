@@ -13,10 +13,11 @@ import torch
 from gridinv.errors import ReadingError, listing
 from gridinv.estimator import equipment
 from gridinv.estimator.calibration import FLOOR, real_bias, real_noise, robust_spread
-from gridinv.estimator.habits import likeliest_regime, own_regimes
+from gridinv.estimator.habits import Linearised, own_regimes
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.learned import LearnedEngine
 from gridinv.estimator.outcome import FAILED, SUSPECT, Outcome
+from gridinv.estimator.regimes import SOURCE_SPREAD_PU
 from gridinv.estimator.screening import Screen
 from gridinv.estimator.units import unit_of
 from gridinv.physics.arrays import Indices, Reals
@@ -35,7 +36,7 @@ _FEWEST_READINGS = 24
 
 
 @dataclass(frozen=True)
-class _Linear:
+class _Linear(Linearised):
     """The snapshots of the commonest state, as z = (y − origin) @ slope + noise.
 
     Attributes:
@@ -45,10 +46,7 @@ class _Linear:
         usual: Each moving device's commonest distance from normal.
     """
 
-    z: Reals
     given: Reals
-    slope: Reals
-    origin: Reals
     by_device: Reals
     usual: Reals
 
@@ -81,7 +79,10 @@ def learn_history(
             "from it. Look at its units, signs and switches with `gridinv check`."
         )
     seen = equipment.domain_probability(outcome)[sound].mean(0)
-    own = own_regimes(linear.z, linear.slope, linear.origin, stated.regimes, _TRUST)
+    at = knowledge.grid.layout
+    own = own_regimes(
+        linear, stated.regimes, SOURCE_SPREAD_PU * np.eye(at.size)[:, at.sources], _TRUST
+    )
     return replace(
         knowledge,
         domains=tuple(
@@ -126,7 +127,7 @@ def _linearise(engine: LearnedEngine, outcome: Outcome, kept: Reals) -> _Linear:
     steps = _positions(engine, common, z, np.round(y - origin)[:, moving])
     given = np.where(sound & ~np.isnan(kept[rows]), 1, np.nan)
     usual = np.round(np.median(steps, axis=0))
-    return _Linear(z - steps @ slope[moving], given, slope, origin, slope[moving], usual)
+    return _Linear(z - steps @ slope[moving], slope, origin, given, slope[moving], usual)
 
 
 def _positions(engine: LearnedEngine, state: int, z: Reals, steps: Reals) -> Reals:
@@ -140,7 +141,7 @@ def _positions(engine: LearnedEngine, state: int, z: Reals, steps: Reals) -> Rea
 
 def _calibrate(stated: Knowledge, current: Knowledge, linear: _Linear) -> tuple[Reals, Reals]:
     """The bias and the noise of each sensor, in pandapower's units."""
-    regime = likeliest_regime(linear.z, linear.slope, linear.origin, stated.regimes)
+    regime = linear.likeliest(stated.regimes)
     ratio = current.noise / stated.noise
     z, root = linear.z * ratio + current.bias / stated.noise, regime.factor.T @ linear.slope * ratio
     by_device, causes = linear.by_device * ratio, root.T @ root
