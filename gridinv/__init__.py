@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gridinv.checks import Findings, check
     from gridinv.estimator.model import Model, load_model
     from gridinv.estimator.result import Result
+    from gridinv.fleet import run_fleet
     from gridinv.physics.grid import Grid
     from gridinv.planning import place
 
@@ -31,6 +32,7 @@ __all__ = [
     "place",
     "plot",
     "report",
+    "run_fleet",
     "simulate",
     "train",
 ]
@@ -44,6 +46,7 @@ _HOMES = {
     "load_grid": "adapters.cases",
     "load_model": "estimator.model",
     "place": "planning",
+    "run_fleet": "fleet",
     "simulate": "api",
     "train": "api",
 }

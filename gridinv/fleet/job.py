@@ -1,0 +1,101 @@
+"""One feeder's work, as a worker does it."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gridinv.adapters.cases import list_cases, load_grid
+from gridinv.api import load_sensors, train
+from gridinv.errors import OptionError, listing
+from gridinv.estimator.codec import digest, encode
+from gridinv.estimator.model import load_model
+from gridinv.fleet.ledger import ESTIMATES, MODEL, STALE, Ledger, checksum, set_aside
+from gridinv.fleet.manifest import Feeder
+from gridinv.io.sensors import sensor_table
+from gridinv.pipeline import estimate_file
+
+_FLAGS = {"": None, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_TRAINING = ("case", "sensors", "method", "history", "seed")
+
+
+def work(feeder: Feeder, run: str, threads: int) -> dict[str, Any]:
+    """Bring the feeder's folder up to date, and return its row of the summary."""
+    torch.set_num_threads(threads)
+    options, readings = _options(feeder), feeder.path("measurements")
+    inputs = {"measurements": checksum(readings), **options}  # any fault here precedes training
+    ledger = Ledger(feeder.folder, run)
+    if (model := feeder.path("model")) is None:
+        facts, fresh = _train(feeder, ledger)
+        model, source, notes = (
+            feeder.folder / MODEL,
+            "trained" if fresh else "reused",
+            facts["notes"],
+        )
+    else:
+        unused = [column for column in _TRAINING if feeder.cells[column]]
+        source, fresh = "given", False
+        notes = [f"The model is given, so these are unused: {listing(unused)}."] if unused else []
+
+    def estimate(path: Path) -> dict[str, Any]:
+        assert readings is not None
+        tally = estimate_file(load_model(model), readings, path, **options)
+        (feeder.folder / STALE).unlink(missing_ok=True)
+        return {"snapshots": tally.snapshots, **tally.statuses, "notes": list(tally.notes)}
+
+    if readings is not None:
+        facts, estimated = ledger.ensure(ESTIMATES, inputs | {"model": checksum(model)}, estimate)
+    elif source == "given":
+        raise OptionError("There is a model and there are no measurements. Name a readings file.")
+    else:
+        set_aside(feeder.folder)
+        facts, estimated = {"notes": []}, False
+    message = " ".join(dict.fromkeys([*notes, *facts["notes"]]))
+    outcome = "done" if fresh or estimated else "skipped"
+    return facts | {"outcome": outcome, "model": source, "message": message}
+
+
+def _train(feeder: Feeder, ledger: Ledger) -> tuple[dict[str, Any], bool]:
+    """The grid and sensors are compared as they are read, as a `.dss` script calls other files."""
+    cells, cases = feeder.cells, list_cases()
+    if not cells["case"]:
+        raise OptionError("There is neither a case nor a model. Give one of them.")
+    grid = load_grid(cells["case"] if cells["case"] in cases else feeder.path("case"))
+    built_in = grid.case and cells["sensors"] in cases[grid.case].sensor_sets
+    sensors = load_sensors(cells["sensors"] if built_in else feeder.path("sensors"), grid)
+    options: dict[str, Any] = {
+        "method": cells["method"].lower() or "ciirl",
+        "seed": int(cells["seed"] or 0),
+    }
+    history = feeder.path("history")
+    inputs = {"feeder": digest(encode((grid, sensors))), "history": checksum(history), **options}
+    if history:
+        options["history"] = history
+
+    def make(path: Path) -> dict[str, Any]:
+        model = train(grid, sensor_table(sensors), **options)
+        model.save(path)
+        return {"notes": list(model.notes)}
+
+    return ledger.ensure(MODEL, inputs, make)
+
+
+def _options(feeder: Feeder) -> dict[str, Any]:
+    """Check the cells that are not paths, and return the options of `estimate_file`."""
+    cells = {column: text.lower() for column, text in feeder.cells.items()}
+    problems = [
+        f"{column} is {cells[column]!r}. Give yes or no, or leave it empty."
+        for column in ("smooth", "dayfirst")
+        if cells[column] not in _FLAGS
+    ]
+    if cells["decimal"] not in ("", ".", ","):
+        problems.append(f"decimal is {cells['decimal']!r}. Give a point or a comma.")
+    if cells["seed"] and not cells["seed"].isdecimal():
+        problems.append(f"seed is {cells['seed']!r}. Give a whole number of at least 0.")
+    if problems:
+        raise OptionError(*problems)
+    return {
+        "smooth": bool(_FLAGS[cells["smooth"]]),
+        "dayfirst": _FLAGS[cells["dayfirst"]],
+        "decimal": cells["decimal"] or None,
+    }

@@ -1,0 +1,109 @@
+"""The manifest: a table with a row for each feeder."""
+
+import re
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from gridinv import limits
+from gridinv.errors import OptionError, listing
+from gridinv.io.tables import open_table, unescape
+
+COLUMNS = (
+    "name",
+    "case",
+    "sensors",
+    "measurements",
+    "model",
+    "method",
+    "history",
+    "seed",
+    "smooth",
+    "dayfirst",
+    "decimal",
+)
+SUMMARY = "fleet.csv"
+FEEDERS = limits.Limit(100_000, "or more feeders", "Split the manifest.")
+
+_SAFE_NAME = re.compile(r"\w([\w .+()-]*[\w+()-])?")
+_NAME_BYTES = 200  # file systems allow 255
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\..*)?")  # no folder's name on Windows
+_MISSPELT = 0.8  # a header this like a known one is a slip, and not the user's own column
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """One row, as text. Its cells are judged only when it runs, so that it fails alone.
+
+    Attributes:
+        base: The folder that its paths are relative to.
+        cells: One for each of `COLUMNS`.
+        folder: Where its results go.
+    """
+
+    name: str
+    base: Path
+    cells: dict[str, str]
+    folder: Path
+
+    def path(self, column: str) -> Path | None:
+        return self.base / self.cells[column] if self.cells[column] else None
+
+
+def read_manifest(path: Path, output: Path) -> list[Feeder]:
+    """The feeders. Raises OptionError with every fault in the header or in the names."""
+    table = open_table(path, lambda cells: sum(c.lower() in COLUMNS for c in cells), OptionError)
+    columns = _columns([header.lower() for header in table.header], path)
+    feeders: list[Feeder] = []
+    first: dict[str, int] = {}
+    problems = []
+    for block in table.blocks():
+        values = zip(*(block.columns[k].to_pylist() for k in columns.values()), strict=True)
+        for row, given in zip(block.rows.tolist(), values, strict=True):
+            cells = dict.fromkeys(COLUMNS, "") | dict(zip(columns, map(_text, given), strict=True))
+            if not any(cells.values()):
+                continue
+            name = cells["name"]
+            if not _is_safe(name):
+                problems.append(
+                    f"{path}, row {row}: the name {name!r} cannot be a folder's. Use letters, "
+                    "digits and _, with spaces, dots and dashes between them."
+                )
+            elif first.setdefault(name.casefold(), row) != row:
+                problems.append(
+                    f"{path}, row {row}: row {first[name.casefold()]} is named {name!r} too. "
+                    "Give each feeder a name that differs in more than letter case."
+                )
+            feeders.append(Feeder(name, path.absolute().parent, cells, output.absolute() / name))
+        FEEDERS.check(len(feeders), path)
+    if problems or not feeders:
+        raise OptionError(*problems or [f"{path} has no feeders. Add a row for each."])
+    return feeders
+
+
+def _columns(headers: list[str], path: Path) -> dict[str, int]:
+    problems = [
+        f"{path} has the column {c} twice. Keep one." for c in COLUMNS if headers.count(c) > 1
+    ]
+    for header in headers:
+        near = get_close_matches(header, set(COLUMNS) - set(headers), n=1, cutoff=_MISSPELT)
+        if header not in COLUMNS and near:
+            problems.append(f"{path} has a column {header!r}. Did you mean {near[0]!r}?")
+    if "name" not in headers or not {"case", "model"} & set(headers):
+        problems.append(
+            f"{path} needs the column name, and case or model. It may have {listing(COLUMNS, 20)}."
+        )
+    if problems:
+        raise OptionError(*problems)
+    return {column: headers.index(column) for column in COLUMNS if column in headers}
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, float) and cell.is_integer():  # whole numbers, in a column with gaps
+        cell = int(cell)
+    return "" if cell is None else unescape(str(cell))
+
+
+def _is_safe(name: str) -> bool:
+    reserved = name.lower() == SUMMARY or _DEVICE.fullmatch(name.lower())
+    return bool(_SAFE_NAME.fullmatch(name)) and len(name.encode()) <= _NAME_BYTES and not reserved

@@ -1,0 +1,197 @@
+import logging
+import os
+import shutil
+import signal
+import socket
+from pathlib import Path
+
+import numpy as np
+import pandapower as pp
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import gridinv
+from gridinv.adapters.cases import list_cases, sensor_file
+from gridinv.cli import commands
+from gridinv.fleet import run_fleet
+
+distributed = pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
+psutil = pytest.importorskip("psutil")
+
+
+@pytest.fixture(scope="module")
+def simulated():
+    return gridinv.simulate(gridinv.load_grid("ieee8"), snapshots=12)
+
+
+@pytest.fixture
+def folder(tmp_path, simulated):
+    simulated.readings.to_csv(tmp_path / "readings.csv")
+    shutil.copy(list_cases()["ieee8"].path, tmp_path / "grid.json")
+    shutil.copy(sensor_file("ieee8"), tmp_path / "sensors.csv")
+    gridinv.train("ieee8", method="wls").save(tmp_path / "wls.safetensors")
+    return tmp_path
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """One worker with a queue, so that a death takes a bystander with it."""
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        distributed.LocalCluster(
+            n_workers=1,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        yield cluster
+
+
+def run(folder, cluster, manifest=None):
+    if manifest:
+        (folder / "manifest.csv").write_text(manifest)
+    return run_fleet(folder / "manifest.csv", folder / "out", scheduler=cluster.scheduler_address)
+
+
+def voltages(folder, name):
+    table = pd.read_parquet(folder / "out" / name / "estimates.parquet")
+    return table.pivot(index="time", columns="bus", values="vm_pu")
+
+
+def test_a_killed_worker_loses_nothing_and_a_killer_fails_alone(folder, cluster):
+    class Deaths(distributed.WorkerPlugin):
+        """The worker kills itself: once on starting `unlucky`, and always on starting `killer`."""
+
+        def transition(self, key, start, finish, **_):
+            name, marker = str(key).partition("-")[0], Path(folder, "died")
+            if finish == "executing" and (
+                name == "killer" or (name == "unlucky" and not marker.exists())
+            ):
+                (folder / f"{name}.death").touch()
+                if name == "unlucky":
+                    marker.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    (folder / "out" / "unlucky").mkdir(parents=True)
+    (folder / "out" / "unlucky" / ".estimates.parquet.0123.part").write_text("half")
+    rows = [f"{name},wls.safetensors,readings.csv\n" for name in ("killer", "bystander", "unlucky")]
+    with distributed.Client(cluster, set_as_default=False) as client:
+        client.register_plugin(Deaths(), name="deaths")
+        table = run(folder, cluster, "".join(["name,model,measurements\n", *rows]))
+        client.wait_for_workers(1)
+        client.unregister_worker_plugin("deaths")
+    assert len(list(folder.glob("*.death"))) == 2
+    assert table.outcome.tolist() == ["error", "done", "done"]
+    assert "worker died" in table.message["killer"]
+    assert voltages(folder, "unlucky").equals(voltages(folder, "bystander"))
+    assert not list(folder.glob("out/*/.*.part"))
+
+
+def test_a_second_run_redoes_only_what_changed(folder, cluster, simulated):
+    def state():
+        row = run(folder, cluster).loc["own"]
+        return row.outcome, row.model, row.snapshots
+
+    header = "name,case,sensors,measurements,method,dayfirst\n"
+    (folder / "manifest.csv").write_text(f"{header}own,grid.json,sensors.csv,readings.csv,wls,\n")
+    estimates = folder / "out" / "own" / "estimates.parquet"
+    assert state() == ("done", "trained", 12)
+    written = estimates.stat().st_mtime_ns
+    (folder / "readings.csv").touch()
+    assert state() == ("skipped", "reused", 12)
+    assert estimates.stat().st_mtime_ns == written
+
+    simulated.readings[:5].to_csv(folder / "readings.csv")
+    assert state() == ("done", "reused", 5)
+    estimates.write_bytes(b"damaged")
+    assert state() == ("done", "reused", 5)
+    assert len(voltages(folder, "own")) == 5
+    (folder / "manifest.csv").write_text(
+        f"{header}own,grid.json,sensors.csv,readings.csv,wls,yes\n"
+    )
+    assert state() == ("done", "reused", 5)
+
+    sensors = folder / "sensors.csv"
+    sensors.write_text(sensors.read_text().replace("0.002", "0.003"))
+    assert state() == ("done", "trained", 5)
+    grid = folder / "grid.json"
+    net = pp.from_json(grid)
+    net.line["length_km"] *= 1.1
+    pp.to_json(net, grid)
+    assert state() == ("done", "trained", 5)
+
+    (folder / "readings.csv").write_text("time,v_99\n2025-01-01,1\n")
+    assert state()[0] == "error"
+    assert not estimates.exists()
+    assert estimates.with_suffix(".parquet.stale").exists()
+
+
+def test_bad_feeders_do_not_stop_the_others(folder, cluster, simulated):
+    bad = {
+        "no-grid,absent.json,sensors.csv,readings.csv,,,": "absent.json",
+        "no-readings,ieee8,,absent.csv,,,": "absent.csv",
+        "method,ieee8,,readings.csv,magic,,": "'magic'",
+        "smooth,ieee8,,readings.csv,,perhaps,": "'perhaps'",
+        "model,,,readings.csv,,,sensors.csv": "not a gridinv model",
+        "empty,,,readings.csv,,,": "neither a case nor a model",
+    }
+    good = ["learned,ieee8,scada,readings.csv,,yes,", "untested,ieee8,ami,,wls,,"]
+    header = "name,case,sensors,measurements,method,smooth,model"
+    table = run(folder, cluster, "\n".join([header, *bad, *good]))
+    assert table.outcome.tolist() == ["error"] * len(bad) + ["done"] * 2
+    for message, culprit in zip(table.message, bad.values(), strict=False):
+        assert culprit in message
+    assert np.allclose(voltages(folder, "learned"), simulated.vm_pu, atol=4e-3)
+    assert gridinv.load_model(folder / "out" / "learned" / "model.safetensors").method == "ciirl"
+    assert len(gridinv.load_model(folder / "out" / "untested" / "model.safetensors").sensors) > 8
+    assert pd.read_csv(folder / "out" / "fleet.csv").outcome.tolist() == table.outcome.tolist()
+
+
+def test_the_command_prints_the_table_and_tells_by_its_status(folder, cluster):
+    manifest, good = (
+        folder / "manifest.csv",
+        "name,model,measurements\na,wls.safetensors,readings.csv\n",
+    )
+    command = ["fleet", str(manifest), "-o", str(folder / "out")]
+    for text, status, shown in [
+        (good, 0, "done"),
+        (f"{good}b,wls.safetensors,absent.csv\n", 1, "Error in b"),
+        (f"{good}../b,wls.safetensors,readings.csv\n", 2, "row 3"),
+    ]:
+        manifest.write_text(text)
+        result = CliRunner().invoke(commands, [*command, "--scheduler", cluster.scheduler_address])
+        assert (result.exit_code, shown in result.output) == (status, True)
+
+
+def test_a_scheduler_that_does_not_answer_is_named(folder, monkeypatch):
+    monkeypatch.setattr("gridinv.fleet.cluster._CONNECT_S", 0.2)
+    (folder / "manifest.csv").write_text("name,case\na,ieee8\n")
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        with pytest.raises(gridinv.GridinvError, match="No Dask scheduler answers"):
+            run_fleet(folder / "manifest.csv", folder / "out", scheduler=address)
+
+
+def test_its_own_cluster_listens_on_loopback_and_ends_with_the_run(folder):
+    this, hosts, started = psutil.Process(), set(), set()
+    before = set(this.children())
+
+    def look(_):
+        started.update(
+            p for p in set(this.children()) - before if "spawn_main" in " ".join(p.cmdline())
+        )
+        sockets = [c for process in (this, *started) for c in process.net_connections()]
+        hosts.update(c.laddr.ip for c in sockets if c.status == psutil.CONN_LISTEN)
+
+    rows = [f"{name},wls.safetensors,readings.csv\n" for name in "ab"]
+    (folder / "manifest.csv").write_text("".join(["name,model,measurements\n", *rows]))
+    table = run_fleet(folder / "manifest.csv", folder / "out", workers=2, progress=look)
+    assert table.snapshots.tolist() == [12, 12]
+    assert hosts == {"127.0.0.1"}
+    assert len(started) == 2
+    assert not any(process.is_running() for process in started)
