@@ -1,0 +1,157 @@
+"""Sensors and larger feeders, made from any grid by one rule each."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from gridinv.physics.flows import branch_flows
+from gridinv.physics.grid import GROUND, Grid, Label
+from gridinv.physics.network import Network
+from gridinv.physics.powerflow import power_flow
+from gridinv.physics.sensors import Sensor
+from gridinv.physics.topology import fixed_edges
+
+# The shares of the buses that get a voltmeter, and of the lines that get a trunk meter.
+_VOLTMETERS, _TRUNK_METERS = 0.1, 0.04
+# The noise of the built-in cases' sensors: in pu, or as a share of the nominal apparent power.
+_SCADA_PU, _SCADA_SHARE, _AMI_PU, _AMI_SHARE = 0.002, 0.005, 0.003, 0.01
+# A line that carries less than this share of the largest flow feeds nothing worth a meter.
+_IDLE = 1e-3
+
+
+def sparse_sensors(grid: Grid) -> list[Sensor]:
+    """Voltage at the sources and at a tenth of the buses, and P and Q on a few lines.
+
+    Each voltmeter goes to the bus that is farthest from all so far, so the ends come first. P and
+    Q are read at the head of each feeder, and then on whichever line best halves the load of a
+    stretch between meters.
+    """
+    graph = nx.Graph(fixed_edges(grid))
+    graph.add_edges_from(pole for s in grid.switches if s.closed for pole in s.poles)
+    graph.add_edges_from(("root", node) for source in grid.sources for node in source.nodes)
+    tree = nx.bfs_tree(graph, "root")
+    return [*_voltmeters(grid, tree), *_flow_meters(grid, tree)]
+
+
+def _voltmeters(grid: Grid, tree: nx.DiGraph) -> list[Sensor]:
+    nodes = [grid.nodes[k] for k in grid.shown if k in tree]
+    at_bus = nx.relabel_nodes(nx.Graph(tree), {k: (n.bus,) for k, n in enumerate(grid.nodes)})
+    buses = list(dict.fromkeys(node.bus for node in nodes))
+    metered = {grid.nodes[source.nodes[0]].bus for source in grid.sources}
+    for _ in range(max(round(_VOLTMETERS * len(buses)), 2)):
+        hops = nx.multi_source_dijkstra_path_length(at_bus, {(bus,) for bus in metered})
+        metered.add(buses[np.argmax([hops[bus,] for bus in buses])])
+    return [
+        Sensor(f"v_{node.bus}{node.phase}", "v", "bus", node.bus, _SCADA_PU, phase=node.phase)
+        for node in nodes
+        if node.bus in metered
+    ]
+
+
+def _flow_meters(grid: Grid, tree: nx.DiGraph) -> list[Sensor]:
+    network = Network(grid)
+    flows = branch_flows(network, power_flow(network, grid.nominal[None]).x)
+    power = np.hypot(flows.p_mw[0], flows.q_mvar[0])
+    sending = np.flatnonzero(np.array(flows.side) == "from")
+    carried = np.bincount(flows.branch[sending], power[sending], len(grid.branches))
+    lines = {
+        k: max(branch.nodes, key=lambda node: len(nx.ancestors(tree, node)))
+        for k, branch in enumerate(grid.branches)
+        if branch.kind == "line" and carried[k] > _IDLE * carried.max() and branch.nodes[0] in tree
+    }
+    line_of = {node: k for k in lines for node in _far_side(grid.branches[k].nodes, lines[k])}
+    above = {k: {line_of.get(n) for n in nx.ancestors(tree, end)} for k, end in lines.items()}
+    metered = [k for k in lines if not above[k] - {None}]
+    for _ in range(min(max(round(_TRUNK_METERS * len(lines)), 2), len(lines) - len(metered))):
+        owner = {
+            k: max(above[k] & {*metered}, key=lambda j: len(above[j]), default=None) for k in lines
+        }
+        alone = {
+            k: carried[k] - sum(carried[j] for j in metered if k in above[j] and owner[j] == near)
+            for k in lines
+            for near in [k if k in metered else owner[k]]
+        }
+        split = {k: min(alone[k], alone[owner[k]] - alone[k]) for k in lines if k not in metered}
+        metered.append(max(split, key=split.__getitem__))
+    return [
+        Sensor(f"{q}_{index}{phase}", q, "line", index, noise, "from", phase)
+        for k in sending[np.isin(flows.branch[sending], metered)]
+        for index, phase in [
+            (grid.branches[flows.branch[k]].index, grid.nodes[flows.node[k]].phase)
+        ]
+        for noise in [_SCADA_SHARE * max(power[k], _IDLE * carried.max())]
+        for q in "pq"
+    ]
+
+
+def _far_side(nodes: Sequence[int], end: int) -> Sequence[int]:
+    half = len(nodes) // 2
+    return nodes[:half] if end in nodes[:half] else nodes[half:]
+
+
+def load_meters(grid: Grid) -> list[Sensor]:
+    """The voltage, P and Q of every load."""
+    size: dict[tuple[str, Label], float] = {}
+    sensors: dict[int, Sensor] = {}
+    for load in grid.loads:
+        size[load.kind, load.index] = size.get((load.kind, load.index), 0) + abs(load.power)
+        node = grid.nodes[load.port[0]]
+        name = f"ami_v_{node.bus}{node.phase}"
+        sensors[load.port[0]] = Sensor(name, "v", "bus", node.bus, _AMI_PU, phase=node.phase)
+    return [*sensors.values()] + [
+        Sensor(f"ami_{q}_{kind}_{index}", q, kind, index, _AMI_SHARE * power)
+        for (kind, index), power in size.items()
+        for q in "pq"
+        if power
+    ]
+
+
+def multiplied(grid: Grid, sensors: Sequence[Sensor], copies: int) -> tuple[Grid, list[Sensor]]:
+    """Copies of a feeder and of its sensors that share the sources."""
+    shared = sorted(node for source in grid.sources for node in source.nodes)
+    parts = [_copy(grid, shared, k) for k in range(copies)]
+    fields = ("nodes", "branches", "loads", "switches", "taps", "capacitors")
+    joined = {name: sum((getattr(part, name) for part in parts), ()) for name in fields}
+    joined["nodes"] = (*(grid.nodes[node] for node in shared), *joined["nodes"])
+    sources = [replace(s, nodes=tuple(map(shared.index, s.nodes))) for s in grid.sources]
+    whole = Grid(f"{copies} × {grid.name}", sources=tuple(sources), **joined)
+
+    nodes = [grid.nodes[node] for node in shared if not grid.nodes[node].hidden]
+    buses = {str(label) for node in nodes for label in (node.bus, node.name)}
+    kinds, copied = {source.kind for source in grid.sources}, []
+    sides = buses | {side for branch in grid.branches for side in branch.sides} | {""}
+    for s in sensors:
+        if s.element_type in kinds or (s.element_type == "bus" and str(s.element) in buses):
+            copied.append(s)
+            continue
+        for k in range(copies):
+            side = s.side if str(s.side) in sides else f"{s.side}#{k}"
+            copied.append(replace(s, name=f"{s.name}#{k}", element=f"{s.element}#{k}", side=side))
+    return whole, copied
+
+
+def _copy(grid: Grid, shared: list[int], k: int) -> Grid:
+    """The k-th copy's own elements, with its nodes numbered as in the whole."""
+    own = [node for node in range(len(grid.nodes)) if node not in shared]
+    number = {node: len(shared) + k * len(own) + j for j, node in enumerate(own)}
+    number |= {node: j for j, node in enumerate(shared)} | {GROUND: GROUND}
+
+    def moved(nodes: Iterable[int]) -> Any:
+        return tuple(number[node] for node in nodes)
+
+    def tagged(element: Any, *labels: str, **changes: Any) -> Any:
+        names = {label: f"{getattr(element, label)}#{k}" for label in ("name", *labels)}
+        return replace(element, **names, **changes)
+
+    return replace(
+        grid,
+        nodes=tuple(tagged(grid.nodes[node], "bus") for node in own),
+        branches=tuple(tagged(b, "index", nodes=moved(b.nodes)) for b in grid.branches),
+        loads=tuple(tagged(load, "index", port=moved(load.port)) for load in grid.loads),
+        switches=tuple(tagged(s, poles=tuple(map(moved, s.poles))) for s in grid.switches),
+        taps=tuple(tagged(tap, poles=tuple(map(moved, tap.poles))) for tap in grid.taps),
+        capacitors=tuple(tagged(c, ports=tuple(map(moved, c.ports))) for c in grid.capacitors),
+    )

@@ -1,0 +1,142 @@
+"""The parts of the benchmark, and how they are run."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gridinv.benchmark.bench import Bench, Options, Subject
+from gridinv.benchmark.parts import (
+    ablations,
+    faults,
+    feeders,
+    inverse,
+    physics,
+    process,
+    scale,
+    shifts,
+    speed,
+    timeseries,
+)
+from gridinv.benchmark.tables import Skipped, Table, measured
+from gridinv.errors import GridinvError, OptionError, listing
+
+_PACKAGES = "gridinv torch numpy scipy pandas pandapower numba power-grid-model OpenDSSDirect.py"
+
+
+@dataclass(frozen=True)
+class Part:
+    """Tables for each of some subjects. A `slow` part runs only when it is asked for."""
+
+    tables: Callable[[Subject], Iterable[Table]]
+    subjects: Callable[[Bench], Iterable[Subject]] = Bench.chosen
+    slow: bool = False
+
+
+PARTS = {
+    "physics": Part(physics.tables, lambda bench: bench.grids_and("ieee8", "ieee123-3ph")),
+    "inverse": Part(inverse.tables, Bench.grids),
+    "shifts": Part(shifts.tables),
+    "ablations": Part(ablations.tables),
+    "faults": Part(faults.tables),
+    "speed": Part(speed.tables),
+    "networks": Part(inverse.comparison, lambda bench: bench.grids_and("ieee8"), slow=True),
+    "feeders": Part(feeders.tables, feeders.subjects, slow=True),
+    "dropin": Part(feeders.dropin, lambda bench: bench.grids()[:1], slow=True),
+    "unbalanced": Part(feeders.unbalanced, lambda bench: [bench.open("ieee123-3ph")], slow=True),
+    "scale": Part(scale.tables, Bench.grids, slow=True),
+    "process": Part(process.tables, Bench.grids, slow=True),
+    "large": Part(process.large, Bench.grids, slow=True),
+    "timeseries": Part(timeseries.tables, slow=True),
+}
+
+
+def choose_parts(only: Sequence[str]) -> list[str]:
+    """The parts named, in the order that they run in. `all` is every one."""
+    if unknown := [repr(name) for name in only if name not in (*PARTS, "all")]:
+        raise OptionError(
+            f"Part {listing(unknown)} is unknown. Use all, or some of {listing(PARTS, 30)}."
+        )
+    if not only:
+        return [name for name, part in PARTS.items() if not part.slow]
+    return [name for name in PARTS if name in only or "all" in only]
+
+
+def run(
+    bench: Bench,
+    parts: Sequence[str],
+    show: Callable[[Table], None],
+    progress: Callable[[str], None] = lambda _: None,
+) -> dict[str, Any]:
+    """Run some parts, show each table as it comes, and return them all, ready for JSON."""
+    start, records, bars = time.perf_counter(), [], []
+
+    def add(part: str, table: Table) -> None:
+        show(table)
+        records.append({"part": part, **table.record()})
+        bars.extend(table.bars)
+
+    add("setting", _setting(bench.options))
+    for name in parts:
+        for table in _unless_skipped(name, _tables(name, bench, progress)):
+            add(name, table)
+    totals = {
+        "bars met": sum(bar.met for bar in bars),
+        "bars missed": sum(not bar.met for bar in bars),
+        "minutes": (time.perf_counter() - start) / 60,
+    }
+    add("totals", Table("In all", [totals]))
+    return {"tables": records}
+
+
+def _tables(name: str, bench: Bench, progress: Callable[[str], None]) -> Iterator[Table]:
+    part = PARTS[name]
+    for subject in part.subjects(bench):
+        progress(f"{name}: {subject.name}")
+        yield from _unless_skipped(f"{name}: {subject.name}", part.tables(subject))
+
+
+def _unless_skipped(title: str, tables: Iterable[Table]) -> Iterator[Table]:
+    """The tables, and a line in place of the rest if they cannot be made."""
+    try:
+        yield from tables
+    except (Skipped, ModuleNotFoundError) as reason:
+        yield Table(title, note=f"Skipped: {reason}")
+    except GridinvError as error:
+        yield Table(title, note=f"Could not be run: {error}")
+
+
+def _setting(options: Options) -> Table:
+    device = options.device
+    facts = {
+        "processor": f"{_processor()}, {os.cpu_count()} cores",
+        "threads": str(torch.get_num_threads()),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "system": f"{platform.system()}, Python {platform.python_version()}",
+        "packages": ", ".join(f"{name} {_version(name)}" for name in _PACKAGES.split()),
+        "seeds": f"{options.seed} for training, {options.test_seed} for the test data",
+    }
+    note = "All readings are simulated."
+    if options.quick:
+        note += " This is a quick run: its samples are too small to judge a bar by."
+    return Table("Setting", [measured(*fact) for fact in facts.items()], note)
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "not installed"

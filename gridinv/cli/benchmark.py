@@ -1,0 +1,77 @@
+"""`gridinv benchmark`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from gridinv.atomic import whole
+from gridinv.cli import options
+from gridinv.cli.text import say
+from gridinv.errors import OptionError
+
+_PICTURES = (".png", ".svg", ".pdf")
+
+
+@click.command()
+@options.case()
+@options.sensors
+@click.option(
+    "--model",
+    "models",
+    metavar="FILE",
+    multiple=True,
+    help="A saved model, in place of --case. May be repeated.",
+)
+@click.option(
+    "--only", metavar="PART", multiple=True, help="Run just this part, or all. May be repeated."
+)
+@click.argument("more", metavar="[PART]...", nargs=-1)
+@click.option("--json", "record_file", metavar="FILE", help="Also write every figure to this file.")
+@click.option("--figure", metavar="FILE", help="Draw the ablations to a .png, .svg or .pdf.")
+@click.option("--quick", is_flag=True, help="Use small samples, to check that it runs.")
+@options.device
+@options.seed
+def benchmark(
+    case: str | None,
+    sensors: str | None,
+    models: tuple[str, ...],
+    only: tuple[str, ...],
+    more: tuple[str, ...],
+    record_file: str | None,
+    figure: str | None,
+    quick: bool,
+    device: str,
+    seed: int,
+) -> None:
+    """Measure accuracy and speed against other estimators, and print Markdown tables.
+
+    With no case it runs on ieee123, with each of its sensor sets.
+
+    The default parts are physics, inverse, shifts, ablations, faults and speed. Slower ones run
+    only when named: networks, feeders, dropin, unbalanced, scale, process and large.
+    """
+    from gridinv.benchmark.bench import Bench, Options
+    from gridinv.benchmark.runner import choose_parts, run
+    from gridinv.estimator.devices import choose_device
+
+    parts = choose_parts([*only, *more])
+    if figure and Path(figure).suffix.lower() not in _PICTURES:
+        raise OptionError(f"Cannot draw to {figure}. End its name in {', '.join(_PICTURES)}.")
+    if figure and "ablations" not in parts:
+        raise OptionError("--figure draws the part ablations. Add it to --only.")
+    options.check_outputs({"--json": record_file, "--figure": figure}, case, sensors, *models)
+    bench = Bench(Options(quick, seed, choose_device(device)), case, sensors, models)
+    record = run(
+        bench,
+        parts,
+        show=lambda table: say(table.markdown()),
+        progress=lambda stage: say(f"Running {stage}", err=True),
+    )
+    if record_file:
+        with whole(record_file) as draft:
+            draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
+    if figure:
+        from gridinv.benchmark.figure import draw_ablations
+
+        draw_ablations(record, figure)
