@@ -46,14 +46,26 @@ def connect(scheduler: str | None, workers: int | None, feeders: int) -> Iterato
             threads = max(1, CPU_COUNT // count)
             stack.enter_context(dask.config.set(_LOCAL))
             cluster = stack.enter_context(_local_cluster(count))
+        else:
+            _check_address(scheduler)
         try:
             client = distributed.Client(cluster, timeout=_CONNECT_S, set_as_default=False)
-        except (OSError, ValueError) as error:
+        except OSError as error:
             raise OptionError(
                 f"No Dask scheduler answers at {cluster!r} ({error}). Start one there, or give "
                 "none to work on this machine."
             ) from error
         yield stack.enter_context(client), threads
+
+
+def _check_address(address: str) -> None:
+    """A client that is given a malformed address hangs as it closes."""
+    try:
+        distributed.comm.get_address_host_port(address, strict=False)
+    except ValueError as error:
+        raise OptionError(
+            f"{address!r} is no scheduler's address ({error}). Write it as tcp://HOST:PORT."
+        ) from error
 
 
 def _local_cluster(workers: int) -> Any:

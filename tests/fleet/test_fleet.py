@@ -195,3 +195,18 @@ def test_its_own_cluster_listens_on_loopback_and_ends_with_the_run(folder):
     assert hosts == {"127.0.0.1"}
     assert len(started) == 2
     assert not any(process.is_running() for process in started)
+
+
+@pytest.mark.parametrize(
+    ("options", "culprit"),
+    [
+        ({"scheduler": "nonsense://"}, "tcp://HOST:PORT"),
+        ({"scheduler": "tcp://127.0.0.1:port"}, "tcp://HOST:PORT"),
+        ({"scheduler": "nonsense://", "workers": 2}, "not both"),
+        ({"workers": 0}, "workers is 0"),
+    ],
+)
+def test_bad_options_are_named(tmp_path, options, culprit):
+    (tmp_path / "manifest.csv").write_text("name,case\na,ieee8\n")
+    with pytest.raises(gridinv.GridinvError, match=culprit):
+        run_fleet(tmp_path / "manifest.csv", tmp_path / "out", **options)
