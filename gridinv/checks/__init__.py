@@ -64,7 +64,7 @@ class Findings:
 
 def check(
     case: Any,
-    sensors: api.SensorSource = None,
+    sensors: str | Path | pd.DataFrame | None = None,
     measurements: str | Path | pd.DataFrame | None = None,
     *,
     method: str = "ciirl",

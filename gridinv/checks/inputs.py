@@ -33,14 +33,14 @@ class Salvaged(NamedTuple):
 
 
 def salvage_sensors(
-    source: api.SensorSource, grid: Grid, faults: list[str]
+    source: str | Path | pd.DataFrame | None, grid: Grid, faults: list[str]
 ) -> tuple[tuple[Sensor, ...], list[str]]:
     """The sound sensors, and the names of the others. Their faults are added to `faults`."""
     try:
         return api.load_sensors(source, grid), []
     except (SensorError, LimitError) as error:
         faults += error.problems
-        told = str.join("\n", error.problems)
+        told = "\n".join(error.problems)
     try:
         rows = list(sensor_files._rows(source, "")) if source is not None else []
         sound = [row for number, row in rows if f", row {number}, sensor " not in told]

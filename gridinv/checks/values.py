@@ -15,7 +15,7 @@ from gridinv.estimator.regimes import standard_regimes
 from gridinv.estimator.result import time_order
 from gridinv.estimator.screening import Reason
 from gridinv.estimator.units import unit_faults
-from gridinv.physics.arrays import Reals
+from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.wls import WLS
@@ -25,8 +25,9 @@ _SCREENED = {
     Reason.RANGE: "is out of any possible range",
     Reason.DEAD: "reads no voltage",
 }
-_SOLVED = 16  # snapshots, from all times of day, that the physics is tried on
-_MOST_DOMAINS, _MOST_FLIPS = 12, 24  # that are tried, so that the check stays quick
+_SIGNS = "Power counts as positive into a branch at its side, and into a load or a bus."
+_SOLVED = 12  # snapshots, from all times of day, that the physics is tried on
+_MOST_DOMAINS, _MOST_FLIPS = 12, 64  # that are tried, so that the check stays quick
 _SIGNIFICANT = 2.0  # σ from zero, before a reading has a sign
 # A restored sign must lower the weighted sum of squares by this much in a typical snapshot,
 _CERTAIN = 16.0
@@ -65,8 +66,9 @@ def examine(
     some = screening._some(screened.kept[~np.isnan(screened.kept).all(axis=1)])[:_SOLVED]
     if len(some):
         physics = _Physics(known, domains)
-        faults += physics.restore_signs(some)
-        warnings += physics.misfits(some)
+        flipped, doubted = physics.restore_signs(some)
+        faults += flipped
+        warnings += doubted + physics.misfits(some)
     return faults, warnings
 
 
@@ -109,30 +111,40 @@ class _Physics:
             for domain in likeliest
         ]
 
-    def restore_signs(self, values: Reals) -> list[str]:
-        """Flip, in place, each column that only physics' refusal tells from a reverse flow."""
+    def restore_signs(self, values: Reals) -> tuple[list[str], list[str]]:
+        """Negate, in place, each column that no reverse flow explains: faults, and then doubts."""
         known = self._knowledge
         against = values * np.sign(known.typical) < -_SIGNIFICANT * known.noise
-        left = against.sum(axis=0) > np.isfinite(values).sum(axis=0) / 2
-        left &= [sensor.measurement_type in ("p", "q") for sensor in known.sensors]
-        flipped = np.zeros_like(left)
-        while left.any():
-            singly = np.arange(len(left)) == np.flatnonzero(left)[:_MOST_FLIPS, None]
-            trials = np.unique(np.vstack([np.zeros_like(left), singly, left]), axis=0)
-            cost = self._cost(np.where(trials[:, None], -values, values))
-            typical = [
-                self._gain(cost[0], c, values[:, t]) for c, t in zip(cost, trials, strict=True)
-            ]
-            if max(typical) < _CERTAIN:
-                break
-            best = trials[np.argmax(typical)]
+        against &= [sensor.measurement_type in ("p", "q") for sensor in known.sensors]
+        share = against.sum(axis=0) / np.isfinite(values).sum(axis=0).clip(1)
+        left, flipped = share > 0.5, np.zeros(len(share), dtype=bool)
+        while left.any() and (best := self._worth_flipping(values, left)).any():
             values[:, best] *= -1
             flipped, left = flipped | best, left & ~best
-        return [
-            f"Sensor {known.sensors[k].name!r} has its sign flipped. Negate its readings: power "
-            "counts as positive into a branch at its side, and into a load or a bus."
-            for k in np.flatnonzero(flipped)
-        ]
+        names = np.array([repr(sensor.name) for sensor in known.sensors])
+        doubted = left & (share == 1) & (len(values) >= _FEWEST_JUDGED)
+        fault = f"The readings of {listing(names[flipped])} have their sign flipped. {_SIGNS}"
+        doubt = (
+            f"The readings of {listing(names[doubted])} are against the usual flow in every "
+            f"snapshot tried. Check their sign. {_SIGNS}"
+        )
+        return [fault] * bool(flipped.any()), [doubt] * bool(doubted.any())
+
+    def _worth_flipping(self, values: Reals, left: Flags) -> Flags:
+        """The best of one column and all of them, or none. Very many are only tried together.
+
+        The readings as given get every domain. A trial needs only one that explains it better.
+        """
+        trials = left[None]
+        both = _costs(self._solvers, np.stack([values, np.where(left, -values, values)]))
+        before, costs = both[:, 0].min(axis=0), both[:, 1:].min(axis=0)
+        if 1 < left.sum() <= _MOST_FLIPS:
+            singly = np.arange(len(left)) == np.flatnonzero(left)[:, None]
+            likely = [self._solvers[k] for k in np.unique(np.append(both.argmin(axis=0)[:, 0], 0))]
+            own = _costs(likely, np.where(singly[:, None], -values, values)).min(axis=0)
+            trials, costs = np.vstack([singly, trials]), np.vstack([own, costs])
+        gains = [_gain(before - c, values[:, t]) for c, t in zip(costs, trials, strict=True)]
+        return trials[np.argmax(gains)] & (max(gains) >= _CERTAIN)
 
     def misfits(self, values: Reals) -> list[str]:
         """What still does not fit in any domain, throughout."""
@@ -147,7 +159,7 @@ class _Physics:
         if fits.mean() < 0.5:
             return [
                 f"No known switching state explains {(~fits).sum()} of the {len(fits)} snapshots "
-                "tried. Check that the readings are this grid's, and each sensor's place and std_dev."
+                "tried. Check the grid, and each sensor's place and std_dev."
             ]
         tried = (np.isfinite(values) & fits[:, None]).sum(axis=0)
         always = (struck.sum(axis=0) >= _NEARLY_ALL * tried) & (2 * tried >= _FEWEST_JUDGED)
@@ -158,14 +170,15 @@ class _Physics:
             for k in np.flatnonzero(always)
         ]
 
-    def _cost(self, trials: Reals) -> Reals:
-        """The least weighted sum of squares in any domain, as (trials, snapshots)."""
-        rows = trials.reshape(-1, trials.shape[2])
-        costs = [np.nan_to_num(s.solve(rows).cost, nan=np.finfo(float).max) for s in self._solvers]
-        return np.min(costs, axis=0).reshape(trials.shape[:2])
 
-    @staticmethod
-    def _gain(before: Reals, after: Reals, changed: Reals) -> float:
-        gain = (before - after)[np.isfinite(changed).any(axis=1)]
-        agreed = len(gain) and np.mean(gain > 0) >= _NEARLY_ALL
-        return float(np.quantile(gain, 0.5, method="lower")) if agreed else 0.0
+def _costs(solvers: Sequence[WLS], trials: Reals) -> Reals:
+    """The least weighted sum of squares, as (solvers, trials, snapshots)."""
+    costs = [solver.solve(trials.reshape(-1, trials.shape[2])).cost for solver in solvers]
+    return np.nan_to_num(costs, nan=np.finfo(float).max).reshape(-1, *trials.shape[:2])
+
+
+def _gain(gains: Reals, columns: Reals) -> float:
+    """The typical gain in the snapshots that have these columns, if nearly all of them gain."""
+    gains = gains[np.isfinite(columns).any(axis=1)]
+    agreed = np.mean(gains > 0) >= _NEARLY_ALL
+    return float(np.quantile(gains, 0.5, method="lower")) if agreed else 0.0

@@ -54,11 +54,11 @@ def train(
     from gridinv import api
     from gridinv.io.readings import read_readings
 
-    grid, notes, recorded = api.load_grid(case), (), ""
+    grid, notes, recorded = api.load_grid(case), list[str](), ""
     meters = api.load_sensors(sensors, grid)
     if history is not None:
         past = read_readings(history, meters, grid=grid, dayfirst=dayfirst, decimal=decimal)
-        settings["history"], notes = past.frame, past.notes
+        settings["history"], notes = past.frame, list(past.notes)
         recorded = f"{counted(len(past.frame), 'snapshot')} from {history}"
     began = perf_counter()
     with options.progress("Training") as advance:
