@@ -49,12 +49,13 @@ class Decoder(Protocol):
     """One mechanism that turns causes into readings and targets, in every domain.
 
     A decoder may itself be an iteration. Its `memory` lets each call start from the last.
+    On a CPU, `decode` and `finish` are traced, so they keep to what `lanes.operations` knows.
 
     Attributes:
-        spreads: How many of the targets, from the first, need a variance.
+        widths: How many targets there are, and how many of the first of them need a variance.
     """
 
-    spreads: int
+    widths: tuple[int, int]
 
     def tangent(self, state: int, regime: int) -> Tangent: ...
 

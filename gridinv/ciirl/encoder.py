@@ -87,9 +87,9 @@ class Observed:
         count: How many readings each sample has.
     """
 
-    def __init__(self, encoder: Encoder, missing: Tensor | None) -> None:
+    def __init__(self, encoder: Encoder, places: Tensor) -> None:
         self.encoder = encoder
-        self.gaps = None if missing is None else Gaps(encoder.precision, missing)
+        self.gaps = Gaps(encoder.precision, places) if places.shape[1] else None
         self.curvature: Curvature = encoder.curvature
         self.log_det: Tensor | float = encoder.log_det
         self.count: Tensor | int = len(encoder.centre)
@@ -98,7 +98,7 @@ class Observed:
             curvature = encoder.exact_curvature - self._lost.mT @ self._lost
             self.curvature = encoder.settings.curvature(curvature)
             self.log_det = (encoder.log_det + self.gaps.log_det).to(encoder.centre.dtype)
-            self.count = len(encoder.centre) - self.gaps.missing.sum(1)
+            self.count = len(encoder.centre) - self.gaps.count
 
     def fill(self, r: Tensor) -> Tensor:
         return r if self.gaps is None else self.gaps.fill(r)

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from gridinv.ciirl.decoder import Decoder
-from gridinv.ciirl.encoder import HEAVY_TAILS, Observed
+from gridinv.ciirl.encoder import HEAVY_TAILS, Encoder, Observed
 from gridinv.ciirl.gaps import times
-from gridinv.ciirl.posterior import DIVERGED, IMPOSSIBLE, Posterior
+from gridinv.ciirl.posterior import DIVERGED, IMPOSSIBLE, root, table_of
 
 # The normal quantile of the chance that a sound sample fails a χ² test, which is 5e-4.
 _FALSE_ALARM_Z = 3.29
@@ -31,33 +31,39 @@ _EXACT_PASSES = (4, 1)
 
 @dataclass(frozen=True)
 class Choice:
-    """A state and a regime, with their log prior probability."""
+    """A state and a regime, with their log prior probability.
+
+    Attributes:
+        states: How many states there are.
+        widest: The regime is so wide that it could swallow a gross error.
+    """
 
     state: int
     regime: int
     log_prior: float
     states: int
+    widest: bool
 
 
 def intervene(
     decoder: Decoder,
-    observed: Observed,
+    encoder: Encoder,
     choice: Choice,
-    readings: Tensor,
-    *,
     exact: bool,
     listen: bool,
-    given: Tensor | None,
-) -> Posterior:
-    """The posterior under one choice of Zs.
+    readings: Tensor,
+    places: Tensor,
+    *given: Tensor,
+) -> Tensor:
+    """The table of the `Posterior` under one choice of Zs.
 
     Args:
-        readings: Any number may stand in a gap.
         exact: Take several passes and not one.
         listen: Fill in `Posterior.message`.
-        given: The probabilities of the settings' values, if they are known from elsewhere.
+        readings, places: As in `Sample`.
+        given: The probabilities of the states and of the settings, if they are known already.
     """
-    encoder, count = observed.encoder, readings.shape[1]
+    observed, count = Observed(encoder, places), readings.shape[1]
     settings, curvature = encoder.settings, observed.curvature
     r, memory = readings - encoder.centre, None
     relaxed, whole = _EXACT_PASSES if exact else (1, 1)
@@ -66,8 +72,9 @@ def intervene(
         if k < relaxed:
             t = times(pull, curvature.covariance)
         else:
-            probability, log_sum = settings(pull, curvature, exact and given is None)
-            t, t_variance = settings.moments(probability if given is None else given)
+            probability, log_sum = settings(pull, curvature, exact and not given)
+            probability = given[1] if given else probability
+            t, t_variance = settings.moments(probability)
         rest = observed.fill(torch.addmm(r, t, encoder.by_setting, alpha=-1))
         encoded = torch.addmm(encoder.start, torch.cat([rest, t], dim=1), encoder.encode)
         noise, causes = encoded[:, :count], encoded[:, count:]
@@ -83,8 +90,9 @@ def intervene(
     bent = times(t, curvature.matrix)
     at_mean = torch.linalg.vecdot(t, torch.add(pull, bent, alpha=-0.5))
     evidence = log_sum - at_mean - 0.5 * (misfit + observed.log_det) + choice.log_prior
+    evidence = given[0][:, choice.state].log() if given else evidence
     stride = torch.linalg.vector_norm(step, dim=1)
-    evidence = evidence.where(stride < _WILD_STEP, IMPOSSIBLE).nan_to_num(*[IMPOSSIBLE] * 3)
+    evidence = evidence.where(stride < _WILD_STEP, IMPOSSIBLE).nan_to_num(IMPOSSIBLE)
 
     square = noise.detach().square()
     variance, unexplained = observed.noise_variance(exact), square.sum(1)
@@ -92,48 +100,41 @@ def intervene(
     freedom = variance.sum(-1).clamp(min=1)
     lenient = unexplained.lerp(misfit.detach(), 1 / HEAVY_TAILS)
     fits = (lenient < _limit(observed.count)) & (unexplained < _limit(freedom)) & (excess < 0)
-    mean, spread = targets.addmm_(correction, encoder.gain), observed.variance(t_variance)
-    probability = probability if given is None else given
-    message = settings.message(pull - bent, t, t_variance, curvature) if listen else t[:, :0]
-    if (evidence < DIVERGED).any():
-        # A NaN would spoil every mixture that it entered, even with no weight.
-        sound = (evidence >= DIVERGED)[:, None]
-        mean, spread, probability, message = (
-            part.where(sound, 0) for part in (mean, spread, probability, message)
-        )
-    states = evidence.new_full((len(r), choice.states), IMPOSSIBLE)
-    states[:, choice.state] = evidence
-    return Posterior(
-        mean=mean,
-        variance=spread,
+    settled = stride < _SETTLED_STEP
+    others = torch.arange(choice.states, device=encoder.centre.device) != choice.state
+    return table_of(
+        mean=torch.addmm(targets, correction, encoder.gain),
+        spread=root(observed.variance(t_variance)),
         settings=probability,
         evidence=evidence,
-        states=states,
-        best=evidence.clone(),
-        state=torch.full_like(culprit, choice.state),
-        regime=torch.full_like(culprit, choice.regime),
-        message=message,
+        states=evidence[:, None].masked_fill(others, IMPOSSIBLE),
+        best=evidence,
+        state=evidence.new_full(evidence.shape, choice.state),
+        regime=evidence.new_full(evidence.shape, choice.regime),
+        message=settings.message(pull - bent, t, t_variance, curvature) if listen else t[:, :0],
         fits=fits,
-        settled=stride < _SETTLED_STEP,
-        pardon=(evidence + excess).where(evidence >= DIVERGED, IMPOSSIBLE),
+        settled=settled,
+        sound=fits & settled & (not choice.widest),
+        pardon=(evidence + excess).where(evidence > DIVERGED, IMPOSSIBLE),
         culprit=culprit,
     )
 
 
-def glance(observed: Observed, readings: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def glance(encoder: Encoder, choice: Choice, readings: Tensor, places: Tensor) -> Tensor:
     """A cheap look from the tangent alone, with the settings relaxed.
 
     Returns:
-        The log evidence, what striking out one reading would add to it, and that reading.
+        Three columns: the log evidence, what striking out one reading would add, and that reading.
     """
-    encoder = observed.encoder
+    observed = Observed(encoder, places)
     r = observed.fill(readings - encoder.centre)
     t = times(r @ encoder.pull, observed.curvature.covariance)
     rest = observed.fill(r - t @ encoder.by_setting)
     noise = rest @ encoder.noise[:, : r.shape[1]]
     misfit = (noise * rest).sum(1) + (t / encoder.settings.relaxed_spread).square().sum(1)
     relief, culprit = (encoder.doubt + 0.5 * noise.square() / observed.noise_variance(True)).max(1)
-    return -0.5 * (misfit + observed.log_det), relief.clamp(min=0), culprit
+    evidence = choice.log_prior - 0.5 * (misfit + observed.log_det)
+    return torch.stack([evidence, relief.clamp(min=0), culprit.to(evidence.dtype)], dim=1)
 
 
 def _limit(freedom: Tensor | int) -> Tensor | float:

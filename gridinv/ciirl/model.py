@@ -6,47 +6,34 @@ The sum runs over the values of Zs that the encoder q(Zs | X) proposes. The weig
 decoder, which is the same in every domain, so they stay right where the encoder has shifted.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gridinv.ciirl.decoder import Decoder
-from gridinv.ciirl.encoder import Encoder, Observed
-from gridinv.ciirl.gaps import batches
+from gridinv.ciirl.encoder import Encoder
 from gridinv.ciirl.intervention import Choice, glance, intervene
-from gridinv.ciirl.posterior import IMPOSSIBLE, Posterior
+from gridinv.ciirl.posterior import IMPOSSIBLE, Posterior, columns, mix, table_width
 from gridinv.ciirl.proposal import RegimeProposal, StateProposal
+from gridinv.ciirl.sample import Sample
 from gridinv.ciirl.settings import Setting, Settings
+from gridinv.lanes.runner import Runner, new_table
 
 # A state is tried if the encoder gives it this probability, and is among so many of the best.
 _WORTH_TRYING = 0.01
 _MOST_TRIED = 8
 # With a guess in each gap the encoder is less sure than it seems, so a long shot is tried too.
-_WORTH_TRYING_WITH_GAPS = 1e-4
+_WORTH_TRYING_WITH_GAPS = 1e-3
 # The tangent's log evidence may be this far from the decoder's.
 _GLANCE_MARGIN = 60.0
 _CLUSTERS_A_STATE, _MOST_CLUSTERS = 5, 128
 # Samples that are weighed under every state to name the clusters.
 _NAMING_A_CLUSTER = 120
-# A batch holds about this many targets: on a CPU, few enough to stay in the cache.
-_BATCH_VALUES = {"cpu": 2**19}
-_BATCH_VALUES_ELSEWHERE = 2**27
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Readings made ready: `values` has a rough guess wherever `missing` is set."""
-
-    values: Tensor
-    missing: Tensor | None
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, rows: Tensor) -> "Sample":
-        return Sample(self.values[rows], None if self.missing is None else self.missing[rows])
+_MIXED_AT_ONCE = 8192
 
 
 class CIIRL(nn.Module):
@@ -80,6 +67,7 @@ class CIIRL(nn.Module):
             prior = torch.tensor(weights, dtype=torch.float64)
             self.register_buffer(name, prior / prior.sum(), persistent=False)
         self._log_prior = (self.state_prior[:, None] * self.regime_prior).log().tolist()
+        self.runner = Runner()
         self._encoders: dict[tuple[int, int], Encoder] = {}
         self._regimes: dict[int, RegimeProposal] = {}
 
@@ -96,9 +84,11 @@ class CIIRL(nn.Module):
         proposal = StateProposal.fit(readings, usual, count, lambda done: report(0.6 * done))
         self.proposal = proposal.to(self.state_prior)
         some = self.prepare(readings[: _NAMING_A_CLUSTER * count].to(self.state_prior))
+        self.runner = Runner(compiled=False)  # each function runs once, so compiling would not pay
         tried = self.shortlist(some, most=2 * _MOST_TRIED)[0]
         evidence = self.do(some, tried, exact=True).states - self.state_prior.log()
         self.proposal.name(some.values, evidence.softmax(1))
+        self.runner = Runner()
         report(1)
 
     def forward(self, readings: Tensor, *, listen: bool = False) -> Posterior:
@@ -112,53 +102,57 @@ class CIIRL(nn.Module):
         return self.proposal
 
     def prepare(self, readings: Tensor) -> Sample:
-        missing = readings.isnan()
-        if not missing.any():
-            return Sample(readings, None)
-        return Sample(readings.where(~missing, self.clusters.fill(readings, missing)), missing)
+        sample = Sample.of(readings.contiguous())
+        if not sample.places.shape[1]:
+            return sample
+        with torch.no_grad():
+            filled = self._each(sample, "fill", self.clusters.fill, readings.shape[1], True)
+        return replace(sample, values=readings.where(~readings.isnan(), filled).contiguous())
 
-    @torch.no_grad()
-    def propose(self, sample: Sample) -> Tensor:
+    def propose(self, sample: Sample) -> np.ndarray:
         """The states that q(Zs | X) finds worth trying, as a mask (samples, states)."""
-        if len(self.state_prior) == 1:
-            return sample.values.new_ones(len(sample), 1, dtype=torch.bool)
-        weight = self.clusters(sample.values, self.state_prior).nan_to_num(1)
-        tried = weight > _WORTH_TRYING
-        if sample.missing is not None:
-            gaps = sample.missing.any(1)
+        states, everyone = len(self._log_prior), np.arange(len(sample))
+        if states == 1:
+            return np.ones((len(sample), 1), dtype=bool)
+        table, guess = new_table(len(sample), states, sample.values), sample.values.detach()
+        self.runner("states", self._weigh_states, [(guess, everyone)], (table, everyone))
+        weight = table.numpy(force=True)
+        tried = weight > min(_WORTH_TRYING, 0.5 / states)
+        if sample.places.shape[1]:
+            gaps = sample.gaps > 0
             tried |= gaps[:, None] & (weight > _WORTH_TRYING_WITH_GAPS)
             tried[:, 0] |= gaps
-        return tried & _among_best(weight, _MOST_TRIED) if tried.shape[1] > _MOST_TRIED else tried
+        return _at_most(tried, weight, _MOST_TRIED)
 
-    @torch.no_grad()
-    def shortlist(self, sample: Sample, most: int = _MOST_TRIED) -> tuple[Tensor, Tensor]:
+    def _weigh_states(self, values: Tensor) -> Tensor:
+        return self.clusters(values, self.state_prior).nan_to_num(1)
+
+    def shortlist(self, sample: Sample, most: int = _MOST_TRIED) -> tuple[np.ndarray, Tensor]:
         """The states worth trying when the clusters may mislead, as they do with a bad reading.
 
         Returns:
             A mask (samples, states), and the reading that stands out most in the best state.
         """
-        looks = [self.glance(sample, state) for state in range(len(self.state_prior))]
-        evidence, relief, culprit = (torch.stack(part, dim=1) for part in zip(*looks, strict=True))
+        looks = [self.glance(sample, state) for state in range(len(self._log_prior))]
+        evidence, relief, culprit = torch.stack(looks, dim=1).unbind(2)
         score = (evidence + relief).nan_to_num(IMPOSSIBLE)
         best, state = score.max(1, keepdim=True)
-        tried = (score >= best - _GLANCE_MARGIN) & _among_best(score, most)
+        near = (score >= best - _GLANCE_MARGIN).cpu().numpy()
+        tried = _at_most(near, score.cpu().numpy(), most)
         tried[:, 0] = True
         return tried, culprit.gather(1, state)[:, 0]
 
     @torch.no_grad()
-    def glance(self, sample: Sample, state: int) -> tuple[Tensor, Tensor, Tensor]:
-        """`intervention.glance` in one state and the widest regime, with the state's prior."""
-        evidence, relief = sample.values.new_empty(2, len(sample))
-        culprit = torch.empty_like(evidence, dtype=torch.long)
-        everyone = torch.arange(len(sample), device=evidence.device)
-        for rows, observed in self._batches(self.encoder(state, self.widest), sample, everyone):
-            evidence[rows], relief[rows], culprit[rows] = glance(observed, sample.values[rows])
-        return evidence + self.state_prior[state].log(), relief, culprit
+    def glance(self, sample: Sample, state: int) -> Tensor:
+        """`intervention.glance` in one state and the widest regime."""
+        choice = self._choice(state, self.widest)
+        function = partial(glance, self.encoder(state, self.widest), choice)
+        return self._each(sample, ("glance", state), function, 3, False)
 
     def do(
         self,
         sample: Sample,
-        tried: Tensor,
+        tried: np.ndarray,
         *,
         exact: bool = False,
         listen: bool = False,
@@ -172,37 +166,39 @@ class CIIRL(nn.Module):
             listen: Fill in `Posterior.message`.
             given: The probabilities of the states and of the settings, to use as they are.
         """
-        whole: Posterior | None = None
-        seen = tried.new_zeros(len(sample))
-        for choice, chosen in self._choices(sample, tried, exact and given is None):
+        tried = np.asarray(tried)
+        if not len(sample) or not tried.any(1).all():
+            raise ValueError("There must be samples, and a state to try for each.")
+        values = self.settings.width
+        where = columns(*self.decoder.widths, values, tried.shape[1], values * listen)
+        width = table_width(where)
+        table = new_table(len(sample), width, sample.values)
+        seen = np.zeros(len(sample), dtype=bool)
+        for choice, rows in self._choices(sample, tried, exact and given is None):
             encoder = self.encoder(choice.state, choice.regime)
-            for rows, observed in self._batches(encoder, sample, chosen):
-                part = intervene(
-                    self.decoder,
-                    observed,
-                    choice,
-                    sample.values[rows],
-                    exact=exact,
-                    listen=listen,
-                    given=None if given is None else given[1][rows],
+            function = partial(intervene, self.decoder, encoder, choice, exact, listen)
+            key = (choice.state, choice.regime, exact, listen, given is None)
+            run = partial(
+                sample.run, self.runner, key, function, others=given or (), routine=not exact
+            )
+            again = seen[rows]
+            seen[rows] = True
+            if len(first := rows[~again]):
+                run(first, (table, first))
+            for start in range(0, len(rows) - len(first), _MIXED_AT_ONCE):
+                own = rows[again][start : start + _MIXED_AT_ONCE]
+                part = (new_table(len(own), width, table), np.arange(len(own)))
+                run(own, part)
+                self.runner(
+                    ("mix", listen), partial(mix, where), [(table, own), part], (table, own)
                 )
-                if given is not None:
-                    part.weigh(given[0][rows, choice.state].log(), choice.state)
-                if whole is None and len(rows) == 1 == len(sample) and not part.mean.requires_grad:
-                    whole = part
-                else:
-                    whole = part.empty(len(sample)) if whole is None else whole
-                    whole.absorb(rows, part, seen[rows])
-                seen[rows] = True
-        if whole is None:
-            raise ValueError("There is no sample to infer.")
-        return whole
+        return Posterior(table, where)
 
     def encoder(self, state: int, regime: int) -> Encoder:
         """q(Zc | X, Zs), which is built when it is first needed."""
         if (state, regime) not in self._encoders:
             tangent = self.decoder.tangent(state, regime)
-            built = Encoder(tangent, self.settings, self.decoder.spreads, self.state_prior)
+            built = Encoder(tangent, self.settings, self.decoder.widths[1], self.state_prior)
             self._encoders[state, regime] = built
         return self._encoders[state, regime]
 
@@ -217,33 +213,44 @@ class CIIRL(nn.Module):
         """The regime that rules out least."""
         return self.regimes(0).widest
 
+    def _choice(self, state: int, regime: int) -> Choice:
+        widest = regime == self.widest and len(self._log_prior[0]) > 1
+        return Choice(state, regime, self._log_prior[state][regime], len(self._log_prior), widest)
+
     def _choices(
-        self, sample: Sample, tried: Tensor, widest_too: bool
-    ) -> Iterator[tuple[Choice, Tensor]]:
+        self, sample: Sample, tried: np.ndarray, widest_too: bool
+    ) -> Iterator[tuple[Choice, np.ndarray]]:
         """Each state and regime to try, with the samples to try it on."""
-        states = len(self.state_prior)
-        for state in tried.any(0).nonzero()[:, 0].tolist():
-            rows = tried[:, state].nonzero()[:, 0]
-            score = self.regimes(state)(sample.values.detach()[rows])
-            if widest_too and score.shape[1] > 1:
-                score[:, self.widest] = -torch.inf
-                log_prior = self._log_prior[state][self.widest]
-                yield Choice(state, self.widest, log_prior, states), rows
-            likeliest = score.argmax(1)
-            for regime, count in enumerate(likeliest.bincount().tolist()):
-                if count:
-                    choice = Choice(state, regime, self._log_prior[state][regime], states)
-                    yield choice, rows if count == len(rows) else rows[likeliest == regime]
+        widest_too &= len(self._log_prior[0]) > 1
+        for state in np.flatnonzero(tried.any(0)).tolist():
+            rows = np.flatnonzero(tried[:, state])
+            if widest_too:
+                yield self._choice(state, self.widest), rows
+            table = new_table(len(rows), 1, sample.values)
+            choose = partial(self.regimes(state), but=self.widest if widest_too else None)
+            inputs = [(sample.values.detach(), rows)]
+            self.runner(
+                ("regimes", state, widest_too), choose, inputs, (table, np.arange(len(rows)))
+            )
+            likeliest = table.numpy(force=True)[:, 0].astype(int)
+            for regime in np.flatnonzero(np.bincount(likeliest)).tolist():
+                yield self._choice(state, regime), rows[likeliest == regime]
 
-    def _batches(
-        self, encoder: Encoder, sample: Sample, rows: Tensor
-    ) -> Iterator[tuple[Tensor, Observed]]:
-        width = encoder.gain.shape[1]
-        size = max(_BATCH_VALUES.get(rows.device.type, _BATCH_VALUES_ELSEWHERE) // width, 256)
-        for part, missing in batches(rows, sample.missing, size, width):
-            yield part, Observed(encoder, missing)
+    def _each(
+        self,
+        sample: Sample,
+        key: Hashable,
+        function: Callable[..., Tensor],
+        width: int,
+        routine: bool,
+    ) -> Tensor:
+        table, everyone = new_table(len(sample), width, sample.values), np.arange(len(sample))
+        sample.run(self.runner, key, function, everyone, (table, everyone), routine=routine)
+        return table
 
 
-def _among_best(score: Tensor, count: int) -> Tensor:
-    best = score.topk(min(count, score.shape[1]), dim=1).indices
-    return torch.zeros_like(score, dtype=torch.bool).scatter_(1, best, True)
+def _at_most(tried: np.ndarray, score: np.ndarray, most: int) -> np.ndarray:
+    """`tried`, cut to the best few in each row."""
+    if tried.shape[1] > most and len(crowded := np.flatnonzero(tried.sum(1) > most)):
+        tried[crowded[:, None], np.argsort(-score[crowded], axis=1)[:, most:]] = False
+    return tried

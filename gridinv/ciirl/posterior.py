@@ -1,99 +1,119 @@
 """p(Y | X): the answers under each do(Zs), mixed by their evidence."""
 
-from dataclasses import dataclass, fields
+from functools import cache
+from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
 
-IMPOSSIBLE = -1e30
+IMPOSSIBLE = -1e15
 """The log evidence of what cannot be. It is finite, so that differences stay numbers."""
-DIVERGED = -1e20
+DIVERGED = -1e12
 """A sample with less evidence than this has no answer."""
 
+_BLOCKS = ("mean", "spread", "settings", "states", "message")
+_NUMBERS = ("evidence", "best", "state", "regime", "fits", "settled", "sound", "pardon", "culprit")
 
-@dataclass
+Columns = dict[str, slice | int]
+
+
+@cache
+def columns(*widths: int) -> Columns:
+    """Where each part of a `Posterior` lies in its table, given the widths of the five blocks."""
+    starts = list(accumulate(widths, initial=0))
+    blocks: Columns = {name: slice(*starts[k : k + 2]) for k, name in enumerate(_BLOCKS)}
+    numbers = {name: starts[-1] + k for k, name in enumerate(_NUMBERS)}
+    return blocks | numbers
+
+
+def table_width(columns: Columns) -> int:
+    last = columns[_NUMBERS[-1]]
+    assert isinstance(last, int)
+    return last + 1
+
+
+class _Part:
+    """An attribute that is a view of some columns of the table."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, posterior: "Posterior", owner: type) -> Tensor:
+        return posterior.table[:, posterior.columns[self._name]]
+
+
 class Posterior:
-    """A row a sample. With one value of Zs tried, it is p(Y | X, do(Zs)).
+    """One table with a row a sample. With one value of Zs tried, it is p(Y | X, do(Zs)).
+
+    Whole numbers and truths, as 0 or 1, have the table's type too.
 
     Attributes:
-        mean, variance: Of the targets.
+        mean, spread: Of the targets. The spread is a standard deviation.
         settings: The probability of each value of each setting, laid out as in `Settings`.
         evidence: log Σ p(X, Zs) over the values of Zs that were tried, up to a constant.
         states: The same for each state, (samples, states).
-        best: The largest term of that sum. The attributes below belong to it.
+        pardon: The largest evidence that any term would have with one reading struck out,
+        culprit: and which reading that is.
+        best: The largest term of the sum. The attributes below belong to it.
         state, regime: Its Zs.
         message: If asked for, the likelihood of each value of each setting.
         fits: The readings pass the χ² tests.
         settled: The last correction was small, so more passes would not change the answer.
-        pardon: The largest evidence that any term would have with one reading struck out,
-        culprit: and which reading that is.
+        sound: It fits and has settled, and nothing calls for a second look.
     """
 
-    mean: Tensor
-    variance: Tensor
-    settings: Tensor
-    evidence: Tensor
-    states: Tensor
-    best: Tensor
-    state: Tensor
-    regime: Tensor
-    message: Tensor
-    fits: Tensor
-    settled: Tensor
-    pardon: Tensor
-    culprit: Tensor
+    mean, spread, settings, states, message = _Part(), _Part(), _Part(), _Part(), _Part()
+    evidence, best, state, regime, fits = _Part(), _Part(), _Part(), _Part(), _Part()
+    settled, sound, pardon, culprit = _Part(), _Part(), _Part(), _Part()
 
-    def __len__(self) -> int:
-        return len(self.mean)
+    def __init__(self, table: Tensor, columns: Columns) -> None:
+        self.table, self.columns = table, columns
 
-    def __getitem__(self, rows: Tensor) -> "Posterior":
-        return Posterior(*(tensor[rows] for tensor in vars(self).values()))
-
-    def __setitem__(self, rows: Tensor, part: "Posterior") -> None:
-        for name, tensor in vars(self).items():
-            tensor.index_copy_(0, rows, getattr(part, name))
-
-    def empty(self, count: int) -> "Posterior":
-        """Room for `count` samples like these."""
-        return Posterior(*(_empty(count, getattr(self, field.name)) for field in fields(self)))
-
-    def absorb(self, rows: Tensor, part: "Posterior", seen: Tensor) -> None:
-        """Take in the answer for `rows` under one more Zs. Those `seen` have an answer already."""
-        if not seen.any():
-            self[rows] = part
-            return
-        self[rows[~seen]] = part[~seen]
-        self[rows[seen]] = self[rows[seen]].mix(part[seen])
-
-    def weigh(self, evidence: Tensor, state: int) -> None:
-        """Replace the evidence of the answer under one state."""
-        self.evidence = self.best = self.states[:, state] = evidence
-
-    def mix(self, other: "Posterior") -> "Posterior":
-        """The mixture of two posteriors of the same samples under different Zs."""
-        share = torch.sigmoid(other.evidence - self.evidence)[:, None]
-        apart = (other.mean - self.mean)[:, : self.variance.shape[1]]
-        better, excused = other.best > self.best, other.pardon > self.pardon
-        return Posterior(
-            mean=self.mean.lerp(other.mean, share),
-            variance=self.variance.lerp(other.variance, share) + share * (1 - share) * apart**2,
-            settings=self.settings.lerp(other.settings, share),
-            evidence=self.evidence.logaddexp(other.evidence),
-            states=self.states.logaddexp(other.states),
-            best=self.best.maximum(other.best),
-            state=other.state.where(better, self.state),
-            regime=other.regime.where(better, self.regime),
-            message=other.message.where(better[:, None], self.message),
-            fits=other.fits.where(better, self.fits),
-            settled=other.settled.where(better, self.settled),
-            pardon=self.pardon.maximum(other.pardon),
-            culprit=other.culprit.where(excused, self.culprit),
-        )
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Each attribute on the host. On a CPU they share the table's memory."""
+        table = self.table.numpy(force=True)
+        return {name: table[:, place] for name, place in self.columns.items()}
 
 
-def _empty(count: int, like: Tensor) -> Tensor:
-    shape = (count, *like.shape[1:])
-    if like.is_cpu:  # numpy asks for huge pages, which makes the first write several times faster
-        return torch.from_numpy(np.empty(shape, like.detach().numpy().dtype))
-    return like.new_empty(shape)
+def root(variance: Tensor) -> Tensor:
+    """The standard deviation, with a derivative that stays finite at zero."""
+    return variance.clamp(min=1e-30).sqrt()
+
+
+def table_of(**parts: Tensor) -> Tensor:
+    """The table of a `Posterior` with these attributes."""
+    numbers = torch.stack([parts[name].to(parts["mean"].dtype) for name in _NUMBERS], dim=1)
+    return torch.cat([*(parts[name] for name in _BLOCKS), numbers], dim=1)
+
+
+def mix(columns: Columns, first: Tensor, second: Tensor) -> Tensor:
+    """The mixture of two posteriors of the same samples under different Zs."""
+    # What diverged has no weight, but its NaN would still spoil the sums.
+    one, other = (
+        Posterior(table.nan_to_num(0).clamp(IMPOSSIBLE, -IMPOSSIBLE), columns)
+        for table in (first, second)
+    )
+    share = torch.sigmoid(other.evidence - one.evidence)[:, None]
+    better = other.best > one.best
+    leader = Posterior(other.table.where(better[:, None], one.table), columns)
+    apart = (other.mean - one.mean)[:, : one.spread.shape[1]]
+    evidence, pardon = one.evidence.logaddexp(other.evidence), one.pardon.maximum(other.pardon)
+
+    def weighted(own: Tensor, others: Tensor) -> Tensor:
+        return torch.addcmul(own * (1 - share), others, share)
+
+    variance = weighted(one.spread.square(), other.spread.square())
+    return table_of(
+        mean=weighted(one.mean, other.mean),
+        spread=root(torch.addcmul(variance, share * (1 - share) * apart, apart)),
+        settings=weighted(one.settings, other.settings),
+        states=one.states.logaddexp(other.states),
+        evidence=evidence,
+        pardon=pardon,
+        culprit=other.culprit.where(other.pardon > one.pardon, one.culprit),
+        sound=leader.sound * (pardon < evidence),
+        **{
+            k: getattr(leader, k) for k in ("best", "state", "regime", "message", "fits", "settled")
+        },
+    )

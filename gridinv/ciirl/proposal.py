@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from gridinv.ciirl.clusters import Clusters
 from gridinv.ciirl.decoder import Decoder
-from gridinv.ciirl.gaps import Gaps, batches
+from gridinv.ciirl.gaps import Gaps
+from gridinv.ciirl.posterior import IMPOSSIBLE
 
 # Hundreds of readings are projected to this many features before they are clustered.
 FEATURES = 32
@@ -69,17 +70,12 @@ class StateProposal(nn.Module):
         joint = joint + 1e-4 * joint.sum(1, keepdim=True) / states.shape[1] + 1e-12
         self.table = joint / joint.sum(1, keepdim=True) / (joint.sum(0) / joint.sum())
 
-    def fill(self, readings: Tensor, missing: Tensor | None) -> Tensor:
+    def fill(self, readings: Tensor, places: Tensor) -> Tensor:
         """The readings with a rough guess in each gap."""
-        if missing is None:
+        if not places.shape[1]:
             return readings
         precision = self.root.double() @ self.root.double().T
-        filled = readings.detach().clone()
-        rows = torch.arange(len(readings), device=readings.device)
-        for part, mask in batches(rows, missing, 8192, 1):
-            if mask is not None:
-                filled[part] = self.centre + Gaps(precision, mask).fill(filled[part] - self.centre)
-        return filled
+        return self.centre + Gaps(precision, places).fill(readings - self.centre)
 
     def joint(self, readings: Tensor) -> Tensor:
         """log p(X, U) up to a constant."""
@@ -127,9 +123,11 @@ class RegimeProposal:
         self._mixture = Clusters(torch.cat(whiten, 1), shift, sharpness + prior.cpu().log())
         self._mixture.to(prior)
 
-    def __call__(self, readings: Tensor) -> Tensor:
-        """log p(X, regime | state) up to a constant."""
-        return self._mixture.forward(readings @ self._axes)
+    def __call__(self, readings: Tensor, but: int | None = None) -> Tensor:
+        """The likeliest regime other than `but`, as a column."""
+        score = self._mixture(readings @ self._axes).nan_to_num(IMPOSSIBLE).clamp(min=IMPOSSIBLE)
+        barred = torch.tensor([k == but for k in range(score.shape[1])], device=self._axes.device)
+        return score.masked_fill(barred, 2 * IMPOSSIBLE).argmax(1)[:, None].to(readings.dtype)
 
 
 def _inverse_root(covariance: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ residual, one reading at a time, over a whole batch.
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,8 +25,8 @@ _READINGS_A_STRIKE = 40
 class Review:
     """The samples that had a second look, and the readings struck out, (rows, readings)."""
 
-    rows: Tensor
-    struck: Tensor
+    rows: np.ndarray
+    struck: np.ndarray
 
 
 def most_struck(readings: int) -> int:
@@ -33,30 +34,28 @@ def most_struck(readings: int) -> int:
     return _MOST_STRUCK + readings // _READINGS_A_STRIKE
 
 
+def strike_out(readings: Tensor, struck: np.ndarray) -> Tensor:
+    return readings.masked_fill(torch.from_numpy(struck).to(readings.device), torch.nan)
+
+
 def review(model: CIIRL, readings: Tensor, posterior: Posterior) -> Review:
     """Look again at the doubtful samples, and put the new answers into `posterior`."""
-    sound = posterior.fits & posterior.settled & (posterior.pardon < posterior.evidence)
-    if len(model.regime_prior) > 1:  # the widest regime can swallow a gross error
-        sound &= posterior.regime != model.widest
-    rows = (~sound).nonzero()[:, 0]
-    struck = sound.new_zeros(len(rows), readings.shape[1])
-    active = torch.arange(len(rows), device=rows.device)
-    most = most_struck(readings.shape[1])
-    for strikes in range(most + 1):
+    rows = np.flatnonzero(posterior.sound.numpy(force=True) == 0)
+    struck = np.zeros((len(rows), readings.shape[1]), dtype=bool)
+    active = np.arange(len(rows))
+    for left in range(most_struck(readings.shape[1]), -1, -1):
         if not len(active):
             break
-        sample = model.prepare(readings[rows[active]].masked_fill(struck[active], torch.nan))
+        sample = model.prepare(strike_out(readings[rows[active]], struck[active]))
         tried, obvious = model.shortlist(sample)
-        tried |= model.propose(sample)
-        answer = model.do(sample, tried, exact=True, listen=bool(posterior.message.shape[1]))
+        listen = bool(posterior.message.shape[1])
+        answer = model.do(sample, tried | model.propose(sample), exact=True, listen=listen)
         diverged = answer.evidence < DIVERGED
-        strike = (answer.pardon > answer.evidence) | diverged
-        answer.fits &= answer.settled & ~strike
-        posterior[rows[active]] = answer
-        if sample.missing is not None:
-            strike &= (~sample.missing).sum(1) > 1
-        culprit = obvious.where(diverged, answer.culprit)[strike]
+        wanted = (answer.pardon > answer.evidence) | diverged
+        answer.fits.copy_((answer.fits * answer.settled).detach() * ~wanted)
+        posterior.table[rows[active]] = answer.table
+        strike = wanted.cpu().numpy() & (sample.gaps < readings.shape[1] - 1) & (left > 0)
+        culprit = obvious.where(diverged, answer.culprit).long().cpu().numpy()
         active = active[strike]
-        if strikes < most:
-            struck[active, culprit] = True
+        struck[active, culprit[strike]] = True
     return Review(rows, struck)

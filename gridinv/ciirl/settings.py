@@ -62,6 +62,7 @@ class Settings(nn.Module):
 
     Attributes:
         values, owner: For each column of that row, its value and its setting.
+        width: How many columns there are.
     """
 
     values: Tensor
@@ -85,6 +86,7 @@ class Settings(nn.Module):
         spread = torch.tensor([s.spread for s in settings], dtype=torch.float64)
         member = (owner == torch.arange(count)[:, None]).double()
         value = member * values
+        self.width = len(values)
         size = (1 + (values / spread[owner]) ** 2 / 3) ** -2  # Student's t: far moves do happen
         moved = member * size * (values != 0)
         moved = moved / moved.sum(1, keepdim=True).clamp(min=1e-30)
@@ -146,7 +148,7 @@ class Settings(nn.Module):
         stayed, moved = sums[1, :, :count], sums[:, :, count:]
         each = torch.lerp(stayed, moved[1], self._chance)  # (few and many, samples, settings)
         several = (each.log() + peak[1]).sum(2) + rest
-        scores = [pull.new_zeros(len(pull), 1), peak[0] + moved[0].log(), several.T]
+        scores = [pull.new_full((len(pull), 1), 0), peak[0] + moved[0].log(), several.T]
         score = torch.cat(scores, dim=1) + self._log_prior
         evidence = score.logsumexp(1, keepdim=True)
         weight = (score - evidence).clamp(min=_FLOOR).exp()
@@ -166,7 +168,7 @@ class Settings(nn.Module):
             The slope and the precision of each setting's likelihood, and the rest of the evidence.
         """
         like, pull, matrix = pull, pull.double(), curvature.matrix.double()
-        firmness, lean = self._relaxed.double().expand_as(pull), torch.zeros_like(pull)
+        firmness, lean = self._relaxed.double().expand_as(pull), pull.new_full(pull.shape, 0)
         prior = self.priors().mean(0)
         for left in range(_ROUNDS, -1, -1):
             covariance, log_det = _invert(matrix + torch.diag_embed(firmness))
@@ -205,7 +207,7 @@ class Settings(nn.Module):
 
     def moments(self, probability: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the variance of each setting."""
-        mean, square = (probability @ self._moments).tensor_split(2, dim=1)
+        mean, square = (probability @ self._moments).split([len(self)] * 2, dim=1)
         return mean, torch.addcmul(square, mean, mean, value=-1).clamp(min=0)
 
 

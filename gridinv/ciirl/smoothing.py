@@ -25,9 +25,9 @@ _HANDICAP = 2.0  # nats
 _FLOOR = 1e-30
 
 
-def neighbours(tried: Tensor) -> Tensor:
+def neighbours(tried: np.ndarray) -> np.ndarray:
     """Add to each sample's states the normal one, and those of the samples next to it."""
-    wider = tried.clone()
+    wider = tried.copy()
     wider[1:] |= tried[:-1]
     wider[:-1] |= tried[1:]
     wider[:, 0] = True
@@ -43,7 +43,7 @@ def smooth(model: CIIRL, posterior: Posterior, phase: np.ndarray) -> tuple[Tenso
         phase: A small whole number for each sample, such as its minute past the hour. Where
             changes keep to a schedule, they are learned to be likelier in some phases.
     """
-    fits = posterior.fits[:, None]
+    fits = posterior.fits[:, None] > 0
     states = (posterior.states - (1 - _PRIOR_SHARE) * model.state_prior.log()).softmax(1)
     chains = [(states.where(fits, 1), torch.ones(2 * states.shape[1:]), model.state_prior[None])]
     priors = model.settings.priors()

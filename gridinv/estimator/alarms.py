@@ -41,6 +41,8 @@ class IdleLines:
         """The rows in doubt, given each one's switching state."""
         small = np.abs(readings) < self._nothing
         rows, lines = np.nonzero(small[:, self._first] & small[:, self._second])
+        if not len(rows):
+            return rows
         unexplained = np.zeros(len(rows), dtype=bool)
         for k in np.unique(state[rows]):
             unexplained |= (state[rows] == k) & self._carry_load(k)[lines]

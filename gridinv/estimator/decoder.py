@@ -33,7 +33,8 @@ class GridDecoder:
     def __init__(self, knowledge: Knowledge, like: Tensor) -> None:
         self.knowledge, self.like = knowledge, like
         grid = knowledge.grid
-        self.spreads = 2 * len(grid.shown)
+        voltages, fed = 2 * len(grid.shown), 2 * sum(len(s.nodes) for s in grid.sources)
+        self.widths = (voltages + fed + grid.layout.size, voltages)
         self.meters = Meters(Network(grid), knowledge.sensors)
         self.reference = np.angle(self.meters.network.no_load[grid.shown], deg=True)
         self._states: dict[int, StateDecoder] = {}

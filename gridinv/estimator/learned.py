@@ -3,16 +3,14 @@
 They differ only in what the model knows: `dipdnn` has one switching state, and no moving device.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from gridinv.ciirl.model import CIIRL
-from gridinv.ciirl.posterior import DIVERGED, Posterior
+from gridinv.ciirl.posterior import DIVERGED, Posterior, root
 from gridinv.ciirl.proposal import StateProposal
-from gridinv.ciirl.robust import Review, review
+from gridinv.ciirl.robust import Review, review, strike_out
 from gridinv.ciirl.smoothing import neighbours, smooth
 from gridinv.estimator.alarms import IdleLines
 from gridinv.estimator.answer import Answer
@@ -24,6 +22,8 @@ from gridinv.physics.arrays import Indices, Reals
 
 # After smoothing, a state with less probability than this is not worth a pass.
 _NEGLIGIBLE = 1e-3
+# A variance that is only rounding.
+_NO_BLUR = 1e-16
 
 
 def assemble(knowledge: Knowledge, dtype: torch.dtype, device: torch.device) -> CIIRL:
@@ -37,15 +37,6 @@ def assemble(knowledge: Knowledge, dtype: torch.dtype, device: torch.device) -> 
     ).to(device, dtype)
 
 
-@dataclass(frozen=True)
-class Inference:
-    """The posterior, the standard deviations of the voltages, and what had a second look."""
-
-    posterior: Posterior
-    spread: Tensor
-    review: Review
-
-
 class LearnedEngine:
     """Implements `Engine`."""
 
@@ -55,20 +46,21 @@ class LearnedEngine:
         assert isinstance(self.ciirl.decoder, GridDecoder)
         self.decoder = self.ciirl.decoder
         self._like = self.decoder.like
+        self._type = torch.empty(0, dtype=dtype).numpy().dtype
         self._idle = IdleLines(self.decoder)
         self._blur = None
-        if any(domain.blur.any() for domain in knowledge.domains):
+        if any(domain.blur.max() > _NO_BLUR for domain in knowledge.domains):
             self._blur = self.tensor(np.stack([domain.blur for domain in knowledge.domains]))
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._like)
+        return torch.from_numpy(array.astype(self._type, order="C")).to(self._like.device)
 
     def scaled(self, readings: Reals) -> Tensor:
         """Readings as CIIRL takes them."""
         unbiased = self.decoder.meters.unwrap(readings) - self.knowledge.bias
         return self.tensor(unbiased / self.knowledge.noise)
 
-    def infer(self, scaled: Tensor, phase: Indices | None = None) -> Inference:
+    def infer(self, scaled: Tensor, phase: Indices | None = None) -> tuple[Posterior, Review]:
         """All of the pipeline that runs on tensors. `phase` is as for `Engine.solve`."""
         ciirl, smoothed = self.ciirl, phase is not None
         with full_precision(scaled.device):
@@ -78,50 +70,52 @@ class LearnedEngine:
             second = review(ciirl, scaled, posterior)
             if phase is not None:
                 self._smooth(scaled, posterior, second, phase)
-            variance = posterior.variance
             if self._blur is not None:
-                variance = variance.addmm_(posterior.states.softmax(1), self._blur)
-        return Inference(posterior, variance.sqrt_(), second)
+                blur = posterior.states.detach().softmax(1) @ self._blur
+                posterior.spread.copy_(root(blur + posterior.spread.clone().square()))
+        return posterior, second
 
     def _smooth(self, scaled: Tensor, posterior: Posterior, second: Review, phase: Indices) -> None:
         """Estimate again under the smoothed Zs, wherever the readings still fit it."""
         states, settings = smooth(self.ciirl, posterior, phase)
         kept = scaled.clone()
-        kept[second.rows] = kept[second.rows].masked_fill(second.struck, torch.nan)
-        tried = states >= states.amax(1, keepdim=True) * _NEGLIGIBLE
+        kept[second.rows] = strike_out(kept[second.rows], second.struck)
+        tried = (states >= states.amax(1, keepdim=True) * _NEGLIGIBLE).cpu().numpy()
         sample = self.ciirl.prepare(kept)
-        again = self.ciirl.do(sample, tried, exact=True, listen=True, given=(states, settings))
-        rows = (again.fits & again.settled & posterior.fits).nonzero()[:, 0]
-        posterior[rows] = again[rows]
+        again = self.ciirl.do(
+            sample,
+            tried,
+            exact=True,
+            listen=True,
+            given=(states.contiguous(), settings.contiguous()),
+        )
+        rows = (again.fits * again.settled * posterior.fits).nonzero()[:, 0]
+        posterior.table[rows] = again.table[rows]
 
     def solve(self, readings: Reals, phase: Indices | None = None) -> Answer:
         with torch.inference_mode():
-            inference = self.infer(self.scaled(readings), phase)
-        posterior, second = inference.posterior, inference.review
-        targets, spread, state = (
-            part.cpu().numpy() for part in (posterior.mean, inference.spread, posterior.state)
-        )
+            posterior, second = self.infer(self.scaled(readings), phase)
+        part = posterior.arrays()
+        targets, spread, state = part["mean"], part["spread"], part["state"].astype(int)
         for k in np.flatnonzero(np.bincount(state)):
             dead = self.decoder.state(k).dead
             if len(dead):
                 cells = np.ix_(state == k, dead)
                 targets[cells] = spread[cells] = np.nan
-        fits = posterior.fits.cpu().numpy()
+        fits, robust = part["fits"] > 0, np.zeros(len(readings), dtype=bool)
         fits[self._idle(readings, state)] = False
-        reviewed = second.rows.cpu().numpy()
-        robust = np.zeros(len(readings), dtype=bool)
-        robust[reviewed] = True
-        rows, sensors = np.nonzero(second.struck.cpu().numpy())
+        robust[second.rows] = True
+        rows, sensors = np.nonzero(second.struck)
         return Answer(
             targets=targets,
             spread=spread,
-            evidence=posterior.states.cpu().numpy(),
+            evidence=part["states"],
             state=state,
-            settings=posterior.settings.cpu().numpy(),
-            solved=posterior.evidence.cpu().numpy() >= DIVERGED,
+            settings=part["settings"],
+            solved=part["evidence"] > DIVERGED,
             fits=fits,
             robust=robust,
-            struck=(reviewed[rows], sensors),
+            struck=(second.rows[rows], sensors),
         )
 
     def flipped(self, readings: Reals) -> tuple[list[int], bool]:

@@ -56,13 +56,16 @@ class EstimatorModule(nn.Module):
         turns = ((values.detach() - self._centre) / 360).round().nan_to_num(0, 0, 0)
         scaled = (values - 360 * turns * self._angular - self._bias) / self._noise
         scaled = scaled.where(scaled.isfinite(), torch.nan)
-        inference = self._engine.infer(scaled)
-        posterior, second = inference.posterior, inference.review
-        status = torch.zeros_like(posterior.state)
-        status[second.rows] = CORRECTED * second.struck.any(1)
-        status = status.masked_fill(~posterior.fits, SUSPECT)
+        # What the engine builds on first use must stay fit for a later call with gradients.
+        gradients = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(gradients):
+            posterior, second = self._engine.infer(scaled)
+        state = posterior.state.long()
+        status = torch.zeros_like(state)
+        status[second.rows[second.struck.any(1)]] = CORRECTED
+        status = status.masked_fill(posterior.fits == 0, SUSPECT)
         failed = (posterior.evidence < DIVERGED) | scaled.isnan().all(1)
-        live = self._live[posterior.state].masked_fill(failed[:, None], torch.nan)
+        live = self._live[state].masked_fill(failed[:, None], torch.nan)
         mean = posterior.mean[:, : live.shape[1]]
-        parts = (*(mean * live).chunk(2, dim=1), *(inference.spread * live).chunk(2, dim=1))
+        parts = (*(mean * live).chunk(2, dim=1), *(posterior.spread * live).chunk(2, dim=1))
         return Voltages(parts[0], parts[1], parts[2], parts[3], status.masked_fill(failed, FAILED))

@@ -41,7 +41,7 @@ class Outcome:
     ) -> "Outcome":
         parts = [*screened.rejected, (*answer.struck, Reason.OUTLIER)]
         rows, sensors = (np.concatenate([part[k] for part in parts]) for k in (0, 1))
-        reasons = np.repeat([part[2] for part in parts], [len(part[0]) for part in parts])
+        reasons = np.concatenate([np.full(len(own), int(reason)) for own, _, reason in parts])
         status = np.zeros(len(readings), dtype=np.int8)
         status[rows] = CORRECTED
         status[~answer.fits] = status[screened.doubtful] = SUSPECT

@@ -48,7 +48,7 @@ class Polish:
         self._sensed = keep(np.hstack([part for g in groups for part in (g.real, g.imag)]))
         self._sensed_sizes = [g.shape[1] for g in groups for _ in range(2)]
         identity = sparse.eye_array(len(meters), format="csr")
-        parts = [identity[meters.magnitudes], degrees(1) * identity[meters.angles]]
+        parts = [identity[meters.magnitudes], degrees(2) * identity[meters.angles]]
         parts += [meters.power.real.T, -meters.power.imag.T]
         self._direct = bool(meters.direct.count_nonzero())
         if self._direct:
@@ -90,8 +90,8 @@ class Polish:
 
     def readings(self, drives: Tensor, y: Tensor) -> Tensor:
         m_re, m_im, a_re, a_im, *terms = (drives @ self._sensed).split(self._sensed_sizes, dim=1)
-        angle = torch.atan2(a_im, a_re + _TINY**0.5) if a_re.shape[1] else a_re
-        parts = [torch.addcmul(m_re * m_re, m_im, m_im).add_(_TINY).sqrt_(), angle, *_power(*terms)]
+        half_angle = (a_im / (_magnitude(a_re, a_im) + a_re)).atan()
+        parts = [_magnitude(m_re, m_im), half_angle, *_power(*terms)]
         if self._direct:
             parts.append(y[:, : self._layout.q.stop])
         return torch.addmm(self._offset, torch.cat(parts, dim=1), self._assemble)
@@ -118,6 +118,10 @@ def _response(network: Network) -> Phasors:
     loads, others, sources = np.split(each, [len(network.grid.loads), network.probe.shape[0]])
     others = others * network.gain[:, None]
     return np.vstack([loads, 1j * loads, others, 1j * others, sources])
+
+
+def _magnitude(re: Tensor, im: Tensor) -> Tensor:
+    return (torch.addcmul(re * re, im, im) + _TINY).sqrt()
 
 
 def _power(v_re: Tensor, v_im: Tensor, i_re: Tensor, i_im: Tensor) -> tuple[Tensor, Tensor]:

@@ -31,7 +31,7 @@ def flipped_signs(ciirl: CIIRL, readings: Tensor, signed: Sequence[bool]) -> tup
         singly = torch.nn.functional.one_hot(columns, len(left)).bool()
         trials = torch.cat([torch.zeros_like(left)[None], singly, left[None]]) | found
         sample = ciirl.prepare(readings.where(~trials[:, None], -readings).flatten(0, 1))
-        looks = [ciirl.glance(sample, state)[0] for state in range(len(ciirl.state_prior))]
+        looks = [ciirl.glance(sample, state)[:, 0] for state in range(len(ciirl.state_prior))]
         evidence = torch.stack(looks).amax(0).view(len(trials), -1)
         gain = evidence[1:] - evidence[0]
         gain = gain.where(gain.abs() > 1e-3, torch.nan)  # the column is missing in that snapshot

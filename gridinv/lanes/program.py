@@ -1,0 +1,64 @@
+"""Tracing a function, and running its tape over the rows of tables."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gridinv.lanes import operations  # noqa: F401  (it fills the table of operations)
+from gridinv.lanes.machine import LANES, REGISTER_BYTES, machine
+from gridinv.lanes.symbols import Symbol
+from gridinv.lanes.tape import Tape
+
+# Starting a thread pays once it has this many words of tape to run.
+_WORDS_A_THREAD = 400_000
+
+
+class Compiled:
+    """`function`, which maps tables (samples, widths[k]) to one table, row by row."""
+
+    def __init__(self, function: Callable[..., Any], widths: Sequence[int]) -> None:
+        tape = Tape()
+        result = function(*(Symbol(tape, tape.load(k, n)[None]) for k, n in enumerate(widths)))
+        tape.store(len(widths), result.values)
+        self.width = result.shape[1]
+        self._widths = (*widths, self.width)
+        self._program = tape.finish()
+        self._words, self._machine = self._program.words.ctypes.data, machine()
+
+    def __call__(self, tables: Sequence[tuple[Tensor, np.ndarray]]) -> None:
+        """Run on the inputs and then the output, each with the numbers of its rows to visit.
+
+        The numbers are not checked: they must lie within the table.
+        """
+        count, places = tables[0][1].shape[0], []
+        for (table, rows), width in zip(tables, self._widths, strict=True):
+            stride = table.stride()
+            assert table.dtype == torch.float32 and table.shape[1] == width
+            assert stride[1] == 1 or width <= 1
+            assert rows.dtype == np.int64 and rows.flags.c_contiguous and rows.shape == (count,)
+            places += [table.data_ptr(), 4 * stride[0], rows.ctypes.data]
+        described = np.array(places, dtype=np.int64)
+        blocks = -(-count // LANES)
+        threads = blocks * len(self._program.words) // _WORDS_A_THREAD
+        threads = min(threads, blocks, torch.get_num_threads())
+        if threads <= 1:
+            self._run(described, 0, count)
+            return
+        ends = [min(LANES * (blocks * k // threads), count) for k in range(threads + 1)]
+        with ThreadPoolExecutor(threads - 1) as pool:
+            others = [
+                pool.submit(self._run, described, *ends[k : k + 2]) for k in range(1, threads)
+            ]
+            self._run(described, *ends[:2])
+            for other in others:
+                other.result()
+
+    def _run(self, tables: np.ndarray, first: int, last: int) -> None:
+        if last > first:
+            room = np.empty((self._program.registers + 1) * REGISTER_BYTES, dtype=np.uint8)
+            aligned = -(-room.ctypes.data // REGISTER_BYTES) * REGISTER_BYTES
+            self._machine(self._words, aligned, tables.ctypes.data, first, last)

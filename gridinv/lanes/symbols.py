@@ -1,0 +1,106 @@
+"""Stand-ins for the tensors of one sample, which record what is done to them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from gridinv.lanes.tape import Tape
+
+OPERATIONS: dict[str, Callable[..., Any]] = {}
+"""By torch's name, as a function or as a method. `operations` fills it."""
+
+
+class Symbol:
+    """An array of values on a tape. Every value is a float32, whatever type torch would give it."""
+
+    dtype, device = torch.float32, torch.device("cpu")
+
+    def __init__(self, tape: Tape, values: np.ndarray) -> None:
+        self.tape, self.values = tape, np.asarray(values)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        return _operation(function.__name__)(*args, **kwargs or {})
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        operation = partial(_operation(name), self)
+        if not name.endswith("_"):
+            return operation
+
+        def in_place(*args: Any, **kwargs: Any) -> "Symbol":
+            self.values = operation(*args, **kwargs).values
+            return self
+
+        return in_place
+
+    def __bool__(self) -> bool:
+        raise TypeError("A traced function cannot branch on a sample's values.")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Any:
+        return (self.like(row) for row in self.values)
+
+    def __getitem__(self, index: Any) -> "Symbol":
+        return self.like(self.values[index])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def T(self) -> "Symbol":
+        return self.like(self.values.T)
+
+    @property
+    def mT(self) -> "Symbol":
+        return self.like(self.values.swapaxes(-1, -2))
+
+    def like(self, values: np.ndarray) -> "Symbol":
+        return Symbol(self.tape, values)
+
+    def lift(self, operand: Any) -> np.ndarray:
+        """The values of a symbol, a tensor or a number."""
+        if isinstance(operand, Symbol):
+            return operand.values
+        return self.tape.constant(numbers(operand))
+
+
+def numbers(constant: Any) -> np.ndarray:
+    return constant.detach().numpy() if isinstance(constant, torch.Tensor) else np.asarray(constant)
+
+
+def symbol_among(*operands: Any) -> Symbol:
+    return next(operand for operand in operands if isinstance(operand, Symbol))
+
+
+def formula(name: str, *operands: Any) -> Symbol:
+    """One of the machine's formulas, on symbols, tensors and numbers."""
+    some = symbol_among(*operands)
+    return some.like(some.tape.formula(name, *map(some.lift, operands)))
+
+
+def _operation(name: str) -> Callable[..., Any]:
+    try:
+        return OPERATIONS[name.removeprefix("linalg_").strip("_")]
+    except KeyError:
+        raise NotImplementedError(
+            f"torch's {name} cannot be traced: add it to operations."
+        ) from None
+
+
+def _operator(name: str, reflected: bool) -> Callable[..., Symbol]:
+    return lambda *operands: _operation(name)(*(operands[::-1] if reflected else operands))
+
+
+for _name in ("add", "sub", "mul", "truediv", "matmul", "pow", "and", "or"):
+    setattr(Symbol, f"__{_name}__", _operator(_name, False))
+    setattr(Symbol, f"__r{_name}__", _operator(_name, True))
+for _name in ("lt", "gt", "neg", "invert"):
+    setattr(Symbol, f"__{_name}__", _operator(_name, False))
