@@ -7,6 +7,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
+from gridinv.physics.arrays import Reals
 from gridinv.physics.flows import branch_flows
 from gridinv.physics.grid import GROUND, Grid, Label
 from gridinv.physics.network import Network
@@ -56,26 +57,17 @@ def _flow_meters(grid: Grid, tree: nx.DiGraph) -> list[Sensor]:
     flows = branch_flows(network, power_flow(network, grid.nominal[None]).x)
     power = np.hypot(flows.p_mw[0], flows.q_mvar[0])
     sending = np.flatnonzero(np.array(flows.side) == "from")
-    carried = np.bincount(flows.branch[sending], power[sending], len(grid.branches))
+    carried = np.bincount(flows.branch[sending], power[sending], len(grid.branches)).astype(float)
     lines = {
         k: max(branch.nodes, key=lambda node: len(nx.ancestors(tree, node)))
         for k, branch in enumerate(grid.branches)
         if branch.kind == "line" and carried[k] > _IDLE * carried.max() and branch.nodes[0] in tree
     }
     line_of = {node: k for k in lines for node in _far_side(grid.branches[k].nodes, lines[k])}
-    above = {k: {line_of.get(n) for n in nx.ancestors(tree, end)} for k, end in lines.items()}
-    metered = [k for k in lines if not above[k] - {None}]
+    above = {k: {line_of[n] for n in nx.ancestors(tree, lines[k]) if n in line_of} for k in lines}
+    metered = [k for k in lines if not above[k]]
     for _ in range(min(max(round(_TRUNK_METERS * len(lines)), 2), len(lines) - len(metered))):
-        owner = {
-            k: max(above[k] & {*metered}, key=lambda j: len(above[j]), default=None) for k in lines
-        }
-        alone = {
-            k: carried[k] - sum(carried[j] for j in metered if k in above[j] and owner[j] == near)
-            for k in lines
-            for near in [k if k in metered else owner[k]]
-        }
-        split = {k: min(alone[k], alone[owner[k]] - alone[k]) for k in lines if k not in metered}
-        metered.append(max(split, key=split.__getitem__))
+        metered.append(_best_split(carried, above, metered))
     return [
         Sensor(f"{q}_{index}{phase}", q, "line", index, noise, "from", phase)
         for k in sending[np.isin(flows.branch[sending], metered)]
@@ -85,6 +77,25 @@ def _flow_meters(grid: Grid, tree: nx.DiGraph) -> list[Sensor]:
         for noise in [_SCADA_SHARE * max(power[k], _IDLE * carried.max())]
         for q in "pq"
     ]
+
+
+def _best_split(carried: Reals, above: dict[int, set[int]], metered: list[int]) -> int:
+    """The line whose meter leaves the most load on the smaller side of the stretch that it cuts."""
+    nearest = {
+        k: max(upstream.intersection(metered), key=lambda j: len(above[j]), default=-1)
+        for k, upstream in above.items()
+    }
+
+    def unmetered(k: int, stretch: int) -> float:
+        """What line k carries that no meter below it reads."""
+        below = (j for j in metered if k in above[j] and nearest[j] == stretch)
+        return carried[k] - sum(carried[j] for j in below)
+
+    def smaller_side(k: int) -> float:
+        lower = unmetered(k, nearest[k])
+        return min(lower, unmetered(nearest[k], nearest[k]) - lower)
+
+    return max((k for k in above if k not in metered), key=smaller_side)
 
 
 def _far_side(nodes: Sequence[int], end: int) -> Sequence[int]:
@@ -114,7 +125,9 @@ def multiplied(grid: Grid, sensors: Sequence[Sensor], copies: int) -> tuple[Grid
     shared = sorted(node for source in grid.sources for node in source.nodes)
     parts = [_copy(grid, shared, k) for k in range(copies)]
     fields = ("nodes", "branches", "loads", "switches", "taps", "capacitors")
-    joined = {name: sum((getattr(part, name) for part in parts), ()) for name in fields}
+    joined: dict[str, Any] = {
+        name: sum((getattr(part, name) for part in parts), ()) for name in fields
+    }
     joined["nodes"] = (*(grid.nodes[node] for node in shared), *joined["nodes"])
     sources = [replace(s, nodes=tuple(map(shared.index, s.nodes))) for s in grid.sources]
     whole = Grid(f"{copies} × {grid.name}", sources=tuple(sources), **joined)

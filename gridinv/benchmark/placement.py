@@ -50,9 +50,12 @@ def against_chance(subject: Subject, method: Method) -> Table:
         noise = draws[:, : len(own)] * [sensor.std_dev / sensor.scale for sensor in own]
         exact = (trial.readings[list(model.sensors)] for trial in trials.values())
         results = (model.estimate(table + noise[: len(table)]) for table in exact)
-        return [t.score(result) for t, result in zip(trials.values(), results, strict=True)]
+        each = [t.score(result) for t, result in zip(trials.values(), results, strict=True)]
+        return [*each, Errors(*np.sqrt(np.mean(np.square(each), axis=0)))]
 
-    found = zip(trials, errors([]), errors(placed), *map(errors, choices), strict=True)
+    found = zip(
+        [*trials, "together"], errors([]), errors(placed), *map(errors, choices), strict=True
+    )
     rows = [row for loads, now, ours, *theirs in found for row in _rows(loads, now, ours, theirs)]
     note = (
         f"Placed: {', '.join(sensor.name for sensor in placed)}. Each choice is {_ADDED} sensors, "

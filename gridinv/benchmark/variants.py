@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gridinv.benchmark.trial import Trial
+from gridinv.ciirl.model import Sample
 from gridinv.estimator.inverse import Inverse
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.learned import LearnedEngine
@@ -84,28 +85,38 @@ class Pipeline:
         return polar(np.einsum("sk,ksn->sn", chance, each))
 
     def code_alone(self, trial: Trial) -> Reals:
-        """The voltages that Zc, the inferred injections, would cause with Zs at its normal value."""
+        """The voltages that Zc, the inferred injections, would cause if Zs were normal."""
         y, grid = self.model.estimate(trial.readings)._outcome.y.astype(float), trial.grid
         y[:, grid.layout.devices] = grid.nominal[grid.layout.devices]
         return polar(power_flow(self.networks[0], y, drawn=True).x[:, grid.shown])
 
+    def found_clusters(self, trial: Trial) -> Reals:
+        """do(Zs) over the states that the clusters propose, with no second look."""
+        return self._do(trial, self._engine.ciirl.propose)
+
     def clusters_alone(self, trial: Trial) -> Reals:
         """In the one state that the clusters find likeliest, unweighed by the decoder."""
         ciirl = self._engine.ciirl
-        return self._do(trial, lambda scaled: ciirl.clusters(scaled, ciirl.state_prior).argmax(1))
+        return self._do(
+            trial,
+            lambda sample: self._only(ciirl.clusters(sample.values, ciirl.state_prior).argmax(1)),
+        )
 
     def true_labels(self, trial: Trial) -> Reals:
         """In the true state, or the known state that stands for it."""
         closed = trial.truth.scenario.closed[0]
         shares = np.array([domain.share_closed for domain in self.knowledge.domains])
         state = int(np.where(closed, shares, 1 - shares).clip(1e-6).prod(1).argmax())
-        return self._do(trial, lambda scaled: torch.full_like(scaled[:, 0], state).long())
+        return self._do(trial, lambda sample: self._only(torch.full((len(sample),), state)))
 
-    def _do(self, trial: Trial, choose: Callable[[Tensor], Tensor]) -> Reals:
+    def _only(self, state: Tensor) -> Tensor:
+        return nn.functional.one_hot(state, len(self.networks)).bool().to(self.model.device)
+
+    def _do(self, trial: Trial, tried: Callable[[Sample], Tensor]) -> Reals:
         with torch.inference_mode():
-            ciirl, scaled = self._engine.ciirl, self._engine.scaled(trial.values)
-            tried = nn.functional.one_hot(choose(scaled), len(self.networks)).bool()
-            mean = ciirl.do(ciirl.prepare(scaled), tried, exact=True).mean
+            ciirl = self._engine.ciirl
+            sample = ciirl.prepare(self._engine.scaled(trial.values))
+            mean = ciirl.do(sample, tried(sample), exact=True).mean
         return mean[:, : 2 * len(trial.grid.shown)].cpu().numpy()
 
     def linear(self, rng: np.random.Generator) -> "Pipeline":

@@ -40,8 +40,9 @@ def _variants(subject: Subject) -> dict[str, Variant]:
         "linear inverse": linear.whole,
         "linear inverse, no physics step": linear.without_physics,
         "Zc alone, no do(Zs)": own.code_alone,
-        "clusters' state alone": own.clusters_alone,
-        "true labels for the clusters": own.true_labels,
+        "likeliest state alone, unweighed": own.clusters_alone,
+        "do(Zs) from found clusters": own.found_clusters,
+        "do(Zs) from true labels": own.true_labels,
         "DipDNN without CIIRL": Pipeline(subject.model("dipdnn")).whole,
         "plain network": plain_network(own.knowledge, samples, options.size(_STEPS), options.seed),
     }

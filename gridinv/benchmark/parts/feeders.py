@@ -6,7 +6,7 @@ from gridinv.adapters.cases import open_case
 from gridinv.benchmark.bench import Bench, Feeder, Subject
 from gridinv.benchmark.layouts import sparse_sensors
 from gridinv.benchmark.parts import shifts, speed
-from gridinv.benchmark.tables import Barred, Table
+from gridinv.benchmark.tables import Barred, Row, Table
 
 _SHIFTED, _PLAIN = ("case33bw", "CIGRE MV"), ("CIGRE LV", "mv_oberrhein")
 _EXACT = ("case14", "case118", "mv_oberrhein", "CIGRE MV", "CIGRE LV", "example_multivoltage")
@@ -38,7 +38,9 @@ def tables(subject: Subject) -> Iterator[Table]:
 def dropin(_: Subject) -> Iterator[Table]:
     from gridinv.benchmark.peers.pandapower import dropin_error
 
-    rows = [{"network": n, "largest error, pu": Barred(dropin_error(n), most=1e-5)} for n in _EXACT]
+    rows: list[Row] = [
+        {"network": n, "largest error, pu": Barred(dropin_error(n), most=1e-5)} for n in _EXACT
+    ]
     yield Table("The drop-in for pandapower, on exact readings", rows)
 
 

@@ -10,12 +10,12 @@ from gridinv.benchmark.bench import BATCHED, Subject
 from gridinv.benchmark.peers import pandapower_for
 from gridinv.benchmark.tables import Barred, Row, Skipped, Table, measured
 from gridinv.estimator.regimes import broad_regime
-from gridinv.physics.arrays import Phasors
+from gridinv.physics.arrays import Phasors, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
 from gridinv.physics.wls import WLS
-from gridinv.simulation import Truth, make_scenario, solve_batched
+from gridinv.simulation import make_scenario, solve_batched
 
 # Magnitudes and angles at nominal load, and how closely each must be met. The balanced cases'
 # are pandapower's solution, and the others are from the IEEE subcommittee's report.
@@ -79,7 +79,8 @@ def _power_flow(subject: Subject) -> Row:
         y = scenario.y.copy()
         y[:, held] = theirs.scenario.y[:, held]
         scenario = replace(scenario, y=y)
-    apart = _apart(_phasors(solve_batched(grid, (), scenario)), _phasors(theirs))
+    ours = solve_batched(grid, (), scenario)
+    apart = _apart(*(_phasors(truth.vm_pu, truth.va_degree) for truth in (ours, theirs)))
     what = f"batched power flow against {feeder.solver}, on {len(scenario.y)} random loads, pu"
     return measured(what, Barred(apart, most=_FLOW_BAR_PU[feeder.solver]))
 
@@ -93,13 +94,13 @@ def _wls(subject: Subject) -> Row:
     spread[grid.layout.sources] = np.inf  # pandapower has no prior on the source's voltage
     meters = Meters(Network(grid), subject.sensors)
     fit = WLS(meters, usual.mean, spread, tolerance=_TIGHT_PU).solve(values)
-    apart = _apart(fit.x[:, grid.shown], vm * np.exp(1j * np.radians(va)))
+    apart = _apart(fit.x[:, grid.shown], _phasors(vm, va))
     what = f"WLS against pandapower's estimator, on the same {len(values)} snapshots, pu"
     return measured(what, Barred(apart, most=1e-6))
 
 
-def _phasors(truth: Truth) -> Phasors:
-    return truth.vm_pu * np.exp(1j * np.radians(truth.va_degree))
+def _phasors(vm_pu: Reals, va_degree: Reals) -> Phasors:
+    return np.multiply(vm_pu, np.exp(1j * np.radians(va_degree)))
 
 
 def _apart(ours: Phasors, theirs: Phasors) -> float:

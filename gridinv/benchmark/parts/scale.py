@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gridinv.benchmark.bench import BATCHED, Subject
 from gridinv.benchmark.layouts import multiplied
-from gridinv.benchmark.tables import Barred, Table
+from gridinv.benchmark.tables import Barred, Row, Table
 from gridinv.benchmark.timing import peak_gigabytes, time_estimate
 
 _COPIES, _QUICK_COPIES = 10, 2
@@ -24,7 +24,7 @@ def tables(subject: Subject) -> Iterator[Table]:
     }
     judged = {name: Barred(large_row[name], most=1.3) for name in ("× magnitude", "× angle")}
     judged["peak memory, GB"] = Barred(peak_gigabytes(), most=8)
-    rows = [
+    rows: list[Row] = [
         {"feeder": subject.grid.name, **small_row},
         {"feeder": large.grid.name, **large_row, **judged},
         {"feeder": "the large over the small", **ratios},

@@ -166,12 +166,13 @@ def _purity(subject: Subject) -> Table:
     confusion = np.zeros((states, states))
     np.add.at(confusion, (samples.state, decoded), 1)
     groups, group = connected_components(confusion > _CONFUSED * confusion.sum(1, keepdims=True))
-    rows = [measured(f"by each of the {states} states", purity(cluster, samples.state))]
-    if groups > 1:
+    overall = barred(purity(cluster, samples.state), 95 if groups == states else None)
+    rows = [measured(f"by each of the {states} states", overall)]
+    if 1 < groups < states:
         what = f"by the {groups} groups of states that the sensors tell apart"
         rows.append(measured(what, Barred(purity(cluster, group[samples.state]), 95)))
     note = (
-        f"{len(cluster):,} fresh snapshots, equally from each state. Two states are in one group if "
+        f"{len(cluster):,} fresh snapshots, equally from each state. Two states are grouped if "
         f"the decoder's own likelihood mistakes one for the other in over {_CONFUSED:.0%} of them."
     )
     return Table(f"Purity of the clusters, %: {subject.name}", rows, note)

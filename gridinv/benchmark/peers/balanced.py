@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from gridinv.physics.arrays import Indices
-from gridinv.physics.grid import GROUND, Branch, Grid, Node
+from gridinv.physics.grid import GROUND, Branch, Grid, Label, Node
 from gridinv.physics.network import Network
 from gridinv.physics.sensors import Locator, Sensor
 
@@ -47,7 +47,7 @@ def stand_in(grid: Grid, sensors: Sequence[Sensor]) -> tuple[Grid, list[Sensor]]
         if len(both) < 2 or bus[both[0][0]] == bus[both[1][0]]:
             continue
         first, second = (no_load[list(branch.nodes)] * np.isin(branch.nodes, s) for s in both[:2])
-        z = -1 / (first.conj() @ branch.admittance @ second)
+        z = -1 / complex(first.conj() @ branch.admittance @ second)
         y = np.array([[1, -1], [-1, 1]]) / (z * max(_LEAST_PU / abs(z), 1))
         ends, names = (bus[both[0][0]], bus[both[1][0]]), tuple(dict.fromkeys(branch.sides))[:2]
         branches.append(Branch(branch.kind, branch.index, branch.name, ends, names, y))
@@ -63,7 +63,7 @@ def stand_in(grid: Grid, sensors: Sequence[Sensor]) -> tuple[Grid, list[Sensor]]
     )
     sites: dict[tuple[object, ...], Sensor] = {}
     for sensor, view in zip(sensors, Locator(grid).views(sensors), strict=True):
-        places = [(grid.loads[k].kind, k) for k, _ in view.loads]
+        places: list[tuple[str, Label]] = [(grid.loads[k].kind, k) for k, _ in view.loads]
         places = [("bus", bus[view.node])] if sensor.measurement_type == "v" else places
         for kind, element in places or [(sensor.element_type, sensor.element)]:
             site = sensor.measurement_type, kind, element, sensor.side

@@ -14,14 +14,11 @@ import pandas as pd
 from pandapower import estimation, networks
 
 from gridinv.adapters.pandapower import estimate
-from gridinv.benchmark.peers.problem import TOLERANCE_PU, Problem, Solver
+from gridinv.benchmark.peers.problem import Problem, Solver
 from gridinv.benchmark.tables import Skipped
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
-
-EXACT = "wls_with_zero_constraint"
-METHODS = ("wls", EXACT, "irwls")
 
 _NETWORKS = {
     "case14": networks.case14,
@@ -45,6 +42,8 @@ def network(name: str) -> Any:
 class Pandapower:
     """The peer, with its measurement table built once. It takes one snapshot at a time."""
 
+    methods = ("wls", "wls_with_zero_constraint", "irwls")
+
     def __init__(self, net: Any, grid: Grid, sensors: Sequence[Sensor]) -> None:
         self._net, self._grid = copy.deepcopy(net), grid
         self._problem = problem = Problem(grid, sensors)
@@ -60,7 +59,7 @@ class Pandapower:
         std = [*problem.noise[self._read], *np.sqrt(problem.load_std**2 @ self._by_bus)]
         self._net.measurement = _table([(*r, s, 0.0) for r, s in zip(rows, std, strict=True)])
 
-    def prepare(self, values: Reals, method: str, tolerance: float = TOLERANCE_PU) -> Solver:
+    def prepare(self, values: Reals, method: str, tolerance: float) -> Solver:
         """Each snapshot starts from the last one's answer, which is faster than a flat start."""
         net, buses = self._net, self._grid.labels
         rows = np.hstack([values[:, self._read], self._problem.loads(values) @ self._by_bus])
@@ -73,9 +72,9 @@ class Pandapower:
             try:
                 outcome = estimation.estimate(net, method, **options)
             except Exception as error:  # it has no error type of its own
-                raise Skipped(f"its method {method} fails: {error}") from error
+                raise Skipped(f"it fails with “{error}”") from error
             if not (outcome["success"] if isinstance(outcome, dict) else outcome):
-                raise Skipped(f"its method {method} does not converge.")
+                raise Skipped("it does not converge.")
             net.res_bus = net.res_bus_est.copy()
             return net.res_bus_est.loc[buses, ["vm_pu", "va_degree"]].to_numpy()
 
@@ -96,7 +95,9 @@ def dropin_error(name: str) -> float:
     with _quiet():
         pp.runpp(net)
     true = net.res_bus.vm_pu * np.exp(1j * np.radians(net.res_bus.va_degree))
-    rows = [("v", "bus", bus, None, 0.002, vm) for bus, vm in net.res_bus.vm_pu.items()]
+    rows: list[tuple[Any, ...]] = [
+        ("v", "bus", bus, None, 0.002, vm) for bus, vm in net.res_bus.vm_pu.items()
+    ]
     for kind, side in (("line", "from"), ("trafo", "hv"), ("trafo3w", "hv"), ("trafo3w", "mv")):
         for q, unit in (("p", "mw"), ("q", "mvar")):
             flows = net[f"res_{kind}"][f"{q}_{side}_{unit}"][net[kind].in_service]

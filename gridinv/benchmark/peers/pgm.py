@@ -5,17 +5,15 @@ from typing import Any
 
 import numpy as np
 import power_grid_model as pgm
-from power_grid_model.errors import PowerGridError
+from power_grid_model.errors import PowerGridBatchError
 
 from gridinv.benchmark.peers.balanced import joined
-from gridinv.benchmark.peers.problem import TOLERANCE_PU, Problem, Solver
+from gridinv.benchmark.peers.problem import Problem, Solver
 from gridinv.benchmark.tables import Skipped
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Branch, Grid
 from gridinv.physics.sensors import Sensor
 from gridinv.physics.topology import live_nodes
-
-METHODS = ("iterative_linear", "newton_raphson")
 
 # Every node is rated at this voltage, so that an ohm is one per unit on 1 MVA.
 _VOLTS, _WATTS = 1e3, 1e6
@@ -29,6 +27,8 @@ class PowerGridModel:
     Args:
         symmetric: If false, it solves all three phases. The grid must then have lines alone.
     """
+
+    methods = ("iterative_linear", "newton_raphson")
 
     def __init__(self, grid: Grid, sensors: Sequence[Sensor], *, symmetric: bool = True) -> None:
         if any(tap.ratio != 1 for tap in grid.taps) or len(grid.sources) > 1:
@@ -49,7 +49,9 @@ class PowerGridModel:
     def _add(self, kind: str, count: int, **columns: Any) -> np.ndarray:
         """Add components, and return their ids."""
         array = pgm.initialize_array("input", kind, count)
-        array["id"] = sum(map(len, sum(self._input.values(), []))) + np.arange(count)
+        array["id"] = sum(
+            len(part) for parts in self._input.values() for part in parts
+        ) + np.arange(count)
         for name, values in columns.items():
             array[name] = values
         self._input.setdefault(kind, []).append(array)
@@ -103,7 +105,7 @@ class PowerGridModel:
         own = meters(loads, terminal.load, pseudo, problem.load_std.reshape(2, -1))
         self._wattmeters = np.concatenate([flows, own[problem.metered]])
 
-    def prepare(self, values: Reals, method: str, threads: int) -> Solver:
+    def prepare(self, values: Reals, method: str, tolerance: float, threads: int) -> Solver:
         """Lay the readings out as it takes them best: by column, and only those that change."""
         problem, count = self._problem, len(values)
         loads = problem.loads(values).reshape(count, 2, -1)[:, :, problem.metered]
@@ -127,15 +129,18 @@ class PowerGridModel:
             try:
                 return self._model.calculate_state_estimation(
                     symmetric=self._symmetric,
-                    error_tolerance=TOLERANCE_PU,
+                    error_tolerance=tolerance,
                     max_iterations=_MOST_STEPS,
                     calculation_method=method,
                     update_data=update,
                     threading=threads if threads > 1 else -1,
                     output_component_types={"node": ["u_pu", "u_angle"]},
                 )["node"]
-            except PowerGridError as error:
-                raise Skipped(f"its method {method} fails: {str(error)[:200]}") from error
+            except PowerGridBatchError as error:
+                first, failed = error.error_messages[0].splitlines()[0], len(error.failed_scenarios)
+                raise Skipped(
+                    f"it fails on {failed} of {count} snapshots with “{first}”"
+                ) from error
 
         return solve
 

@@ -18,9 +18,6 @@ from gridinv.physics.sensors import Locator, Sensor
 Solver = Callable[[], Any]
 """Estimates the snapshots that it was prepared for. Its peer's `voltages` reads the answer."""
 
-# The peers iterate to the same tolerance as gridinv's WLS.
-TOLERANCE_PU = 1e-6
-
 
 class Problem:
     """Raises `Skipped` for a sensor of any other kind.

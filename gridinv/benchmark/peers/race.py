@@ -1,0 +1,124 @@
+"""Each peer at its best: its methods, thread counts and tolerances are tried, and then timed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from math import ceil
+from typing import Any
+
+import torch
+
+from gridinv.benchmark.bench import Subject
+from gridinv.benchmark.peers import pandapower_for, power_grid_model_for
+from gridinv.benchmark.peers.problem import Solver
+from gridinv.benchmark.tables import Cell, Skipped
+from gridinv.benchmark.timing import Timed, timed
+from gridinv.benchmark.trial import Errors, Trial
+from gridinv.physics.arrays import Reals
+
+PGM, PANDAPOWER = "power-grid-model", "pandapower"
+PEER_REPEATS = 3
+
+# A peer gets as many of the snapshots as it can do in this time,
+_PEER_SECONDS = 1.5
+# after each of its settings has been tried on this many.
+_PROBE = {PGM: 200, PANDAPOWER: 2}
+_TOLERANCES_PU = (1e-5, 1e-4, 1e-3)
+# A setting may buy speed with no more error than this, over that of the method's most accurate.
+_AS_ACCURATE = 1.05
+
+
+@dataclass(frozen=True)
+class Lap:
+    """A contestant's time and accuracy on the first snapshots of a trial.
+
+    Attributes:
+        prepare: Sets a peer up for other readings.
+    """
+
+    who: str
+    setting: str
+    snapshots: int
+    microseconds: float
+    spread_percent: float
+    errors: Errors
+    trial: Trial
+    prepare: Callable[[Reals], Solver] | None = None
+
+    @staticmethod
+    def pace(time: Timed[Any], snapshots: int) -> tuple[int, float, float]:
+        return snapshots, 1e6 * time.median / snapshots, time.spread_percent
+
+    def row(self) -> dict[str, Cell]:
+        return {
+            "estimator": f"{self.who}, {self.setting}",
+            "snapshots": self.snapshots,
+            "µs a snapshot": self.microseconds,
+            "spread, %": self.spread_percent,
+            **self.errors.cells("error, "),
+        }
+
+
+class Race:
+    """The laps of each of the peers' methods on `trial`, and notes on those that cannot run."""
+
+    def __init__(self, subject: Subject, trial: Trial) -> None:
+        self._subject = subject
+        self.laps: list[Lap] = []
+        self.notes: list[str] = []
+        for who, enter in ((PGM, self._power_grid_model), (PANDAPOWER, self._pandapower)):
+            try:
+                enter(trial)
+            except Skipped as reason:
+                self.notes.append(f"{who} is skipped: {reason}")
+
+    @property
+    def fastest(self) -> dict[str, Lap]:
+        return {lap.who: lap for lap in sorted(self.laps, key=lambda lap: -lap.microseconds)}
+
+    def _power_grid_model(self, trial: Trial) -> None:
+        peer, own = power_grid_model_for(self._subject)
+        if own is not self._subject:
+            trial = own.bulk(len(trial.values))
+            self.notes.append(
+                f"{PGM} solves three phases of a balanced stand-in with the same buses."
+            )
+        for method in peer.methods:
+            self._enter(PGM, peer, method, trial, threads=sorted({1, torch.get_num_threads()}))
+
+    def _pandapower(self, trial: Trial) -> None:
+        peer = pandapower_for(self._subject)
+        for method in peer.methods:
+            self._enter(PANDAPOWER, peer, method, trial)
+
+    def _enter(self, who: str, peer: Any, method: str, trial: Trial, **choices: list[int]) -> None:
+        """Time one method at the fastest of its settings that lose no accuracy."""
+
+        def lap(setting: dict[str, float], count: int, repeats: int) -> Lap:
+            prepare, values = partial(peer.prepare, method=method, **setting), trial.values[:count]
+            time = timed(prepare(values), repeats)
+            name = ", ".join([method, *(f"{key} {value:g}" for key, value in setting.items())])
+            errors = trial.errors(*peer.voltages(time.answer))
+            return Lap(who, name, *Lap.pace(time, len(values)), errors, trial, prepare)
+
+        settings = [
+            dict(zip(("tolerance", *choices), values, strict=True))
+            for values in product(_TOLERANCES_PU, *choices.values())
+        ]
+        size = self._subject.options.size
+        try:
+            probes = [
+                lap(setting, size(_PROBE[who]), PEER_REPEATS if choices else 1)
+                for setting in settings
+            ]
+            sound = [
+                k
+                for k, p in enumerate(probes)
+                if not max(p.errors.over(probes[0].errors)) > _AS_ACCURATE
+            ]
+            best = min(sound, key=lambda k: probes[k].microseconds)
+            count = size(ceil(1e6 * _PEER_SECONDS / probes[best].microseconds))
+            self.laps.append(lap(settings[best], count, PEER_REPEATS))
+        except Skipped as reason:
+            self.notes.append(f"{who}'s {method} is left out: {reason}")
