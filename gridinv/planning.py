@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from gridinv.adapters.cases import load_grid
-from gridinv.api import SensorSource, load_sensors
+from gridinv.api import load_sensors
 from gridinv.estimator.placement import plan
 from gridinv.io.results import write_table
 from gridinv.io.sensors import sensor_table
@@ -37,7 +37,7 @@ class Placement:
         write_table(self.sensors, path)
 
 
-def place(grid: Any, sensors: SensorSource = None, *, add: int) -> Placement:
+def place(grid: Any, sensors: str | Path | pd.DataFrame | None = None, *, add: int) -> Placement:
     """Choose the new sensors that remove the most error. It needs no training.
 
     A new sensor is a voltmeter at a node, or one of a pair that reads P and Q on a branch, so a

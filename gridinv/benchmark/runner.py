@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from gridinv.benchmark import placement
 from gridinv.benchmark.bench import Bench, Options, Subject
 from gridinv.benchmark.parts import (
     ablations,
@@ -54,6 +55,7 @@ PARTS = {
     "process": Part(process.tables, Bench.grids, slow=True),
     "large": Part(process.large, Bench.grids, slow=True),
     "timeseries": Part(timeseries.tables, slow=True),
+    "placement": Part(placement.tables, Bench.grids, slow=True),
 }
 
 

@@ -31,10 +31,8 @@ from gridinv.physics.sensors import Sensor
 _DEVICES_UNKNOWN = 0.2
 # A position is visible once it would be told from the next 95% of the time: 2σ from the midpoint.
 _VISIBLE_SIGMAS = 4.0
-# The error is averaged over this many nodes at most, spread evenly through the grid,
+# The error is averaged over this many nodes at most, spread evenly through the grid.
 _MOST_NODES = 200
-# and over this many pairs of switching states: those that are likeliest to be confused.
-_MOST_CONTRASTS = 200
 # No reading is taken to be finer than this share of its own spread, which keeps sums well posed.
 _RESOLUTION = 1e-4
 _EXCHANGE_ROUNDS = 3
@@ -136,8 +134,15 @@ class Outlook:
         self._voltages = len(targets)
         targets = np.vstack([targets, devices.toarray()])
 
-        self._find_contrasts(domains, free, present, targets, shifts[: len(sensors)], voltages)
-        self._free = Belief(free, present, offered, pairs, targets, shifts @ self._contrasts)
+        # A contrast for each pair of switching states.
+        both = np.array(np.triu_indices(len(domains), 1))
+        self._free = Belief(
+            free, present, offered, pairs, targets, np.diff(shifts[:, both], axis=1)[:, 0]
+        )
+        wrong = np.diff(voltages[:, both], axis=1)[:, 0] - self._free.misled[: self._voltages]
+        self._harm = np.square(np.split(wrong, 2)).sum(1)
+        self._priors = np.array([domain.probability for domain in domains])[both]
+        self._differ = np.not_equal(*np.array([domain.closed for domain in domains])[both])
         regimes = standard_regimes(grid)
         weights = np.array([regime.weight for regime in regimes])
         self._weights = [*(1 - _DEVICES_UNKNOWN) * weights / weights.sum(), _DEVICES_UNKNOWN]
@@ -145,29 +150,6 @@ class Outlook:
             *(Belief(r.factor, present, offered, pairs, targets, shifts[:, :0]) for r in regimes),
             self._free,
         ]
-
-    def _find_contrasts(
-        self,
-        domains: list[Domain],
-        factor: sparse.csr_array,
-        present: Reals,
-        targets: Reals,
-        shifts: Reals,
-        voltages: Reals,
-    ) -> None:
-        """The pairs of states that the present sensors confuse most, and the harm of doing so."""
-        first, second = np.triu_indices(len(domains), 1)
-        contrasts = np.eye(len(domains))[:, second] - np.eye(len(domains))[:, first]
-        none = np.zeros((0, 2), dtype=int)
-        now = Belief(factor, present, present[:0], none, targets, shifts @ contrasts)
-        kept = np.argsort(now.explained[len(targets) :], kind="stable")[:_MOST_CONTRASTS]
-        wrong = (voltages @ contrasts - now.misled[: self._voltages])[:, kept]
-        self._contrasts, self._harm = contrasts[:, kept], np.square(np.split(wrong, 2)).sum(1)
-        prior, closed = (
-            np.array([getattr(d, k) for d in domains]) for k in ("probability", "closed")
-        )
-        self._priors = prior[first[kept]], prior[second[kept]]
-        self._differ = closed[first[kept]] != closed[second[kept]]
 
     @property
     def _chi_square(self) -> Reals:

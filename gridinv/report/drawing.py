@@ -21,7 +21,11 @@ ALARM, INK, FAINT = "#c1272d", "#222222", "#b8b8b8"
 BAND = 1.96
 # Beyond this many marks, a vector file holds them as one picture.
 MANY = 1_500
+# A wait of this many usual steps is a gap in the readings: no line or energy is carried over it.
+GAP_STEPS = 4
 _LONGEST_NAME = 44
+# About how wide a legend's key is, and each letter of its label.
+_KEY_INCHES, _LETTER_INCHES = 0.42, 0.058
 
 
 def axes(ax: Axes | None, title: str, *, frame: bool = True) -> Axes:
@@ -36,9 +40,15 @@ def axes(ax: Axes | None, title: str, *, frame: bool = True) -> Axes:
     return ax
 
 
-def legend(ax: Axes, columns: int = 6, drop: float = 3.2) -> None:
-    """A legend that lies `drop` lines below the plot, and so hides nothing."""
-    if ax.get_legend_handles_labels()[0]:
+def width_inches(ax: Axes) -> float:
+    return ax.bbox.width / ax.figure.dpi
+
+
+def legend(ax: Axes, *, drop: float) -> None:
+    """A legend that lies `drop` lines below the plot, so hides nothing, and is no wider."""
+    if labels := ax.get_legend_handles_labels()[1]:
+        widths = np.sort([_KEY_INCHES + _LETTER_INCHES * len(label) for label in labels])[::-1]
+        columns = max(int((widths.cumsum() <= width_inches(ax)).sum()), 1)
         style: dict[str, Any] = {"frameon": False, "fontsize": "small", "columnspacing": 1.2}
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0)}
         ax.legend(ncols=columns, borderaxespad=drop + 0.6, handletextpad=0.5, **place, **style)
@@ -65,8 +75,9 @@ def row_at(result: Result, time: Hashable) -> int:
         solved = np.flatnonzero(result.status != "failed")
         return int(solved[-1]) if len(solved) else 0
     try:
-        counts = isinstance(time, int | np.integer) and not pd.api.types.is_numeric_dtype(index)
-        return int(np.ravel(np.arange(len(index))[time if counts else index.get_loc(time)])[0])
+        if isinstance(time, int | np.integer) and not pd.api.types.is_numeric_dtype(index):
+            return range(len(index))[time]
+        return int(np.ravel(np.arange(len(index))[index.get_loc(time)])[0])
     except (LookupError, TypeError, pd.errors.InvalidIndexError) as error:
         raise OptionError(
             f"The result has no snapshot at {time!r}. Give a time from {index[0]} to {index[-1]}."

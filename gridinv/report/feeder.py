@@ -1,13 +1,13 @@
 """One snapshot in space: the map of the feeder, and its voltage profile."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import Normalize
-from matplotlib.patheffects import withStroke
 
 from gridinv.errors import OptionError, listing
 from gridinv.estimator.result import Result
@@ -24,6 +24,8 @@ _COLORINGS = {
 }
 # More names than this would hide the map.
 _MOST_SWITCH_NAMES, _MOST_BUS_NAMES = 10, 20
+# So would more marks. Past this, sensors shrink, and normally closed switches are left out.
+_MOST_MARKS = 40
 
 
 def feeder(
@@ -94,13 +96,16 @@ def _draw_buses(
     lines.set_rasterized(dense)
     ax.add_collection(lines)
     dead = np.isnan(values)
-    ax.scatter(*plan.xy[dead].T, s=size**2 / 3, color=FAINT, linewidths=0, rasterized=dense)
+    x, y = plan.xy.T
+    ax.scatter(x[dead], y[dead], s=size**2 / 3, color=FAINT, linewidths=0, rasterized=dense)
     ax.scatter(
-        *plan.xy[~dead].T,
+        x[~dead],
+        y[~dead],
         s=size**2,
         c=values[~dead],
         cmap=scale.cmap,
-        norm=scale.norm,
+        vmin=scale.get_clim()[0],
+        vmax=scale.get_clim()[1],
         linewidths=0,
         zorder=3,
         rasterized=dense,
@@ -116,7 +121,8 @@ def _draw_sensors(ax: Axes, result: Result, plan: Map, size: float) -> None:
         (~reads_voltage, "D", "power or current sensor"),
     ):
         if len(xy := plan.xy[np.unique(buses[these])]):
-            style = {"mfc": "none", "mec": INK, "mew": min(size / 6, 1), "ms": 1.4 * size + 1}
+            ms = np.clip(1.4 * size + 1, 7 if len(xy) < _MOST_MARKS else 0, 12)
+            style: dict[str, Any] = {"mfc": "none", "mec": INK, "mew": min(ms / 9, 1), "ms": ms}
             ax.plot(*xy.T, marker, label=label, zorder=4, rasterized=len(xy) > MANY, **style)
     sources = plan.xy[[plan.bus[source.nodes[0]] for source in result.grid.sources]]
     ax.plot(*sources.T, "*", color=INK, mec="white", mew=0.6, ms=15, label="source", zorder=5)
@@ -127,19 +133,19 @@ def _draw_switches(ax: Axes, result: Result, plan: Map, closed: Flags, size: flo
     gaps = list(plan.xy[plan.ties[~closed]])
     ax.add_collection(LineCollection(gaps, colors=FAINT, linestyles=":", linewidths=1.2))
     for these, face, edge, label in (
-        (closed & ~moved, INK, INK, "closed switch"),
+        (closed & ~moved & (closed.sum() < _MOST_MARKS), INK, INK, "closed switch"),
         (~closed & ~moved, "white", INK, "open switch"),
         (closed & moved, ALARM, ALARM, "closed, normally open"),
         (~closed & moved, "white", ALARM, "open, normally closed"),
     ):
         if these.any():
-            ms = 8 if edge == ALARM else size if these.sum() <= _MOST_SWITCH_NAMES else 0.6 * size
+            ms = 8 if edge == ALARM else np.clip(size, 5 if these.sum() < _MOST_MARKS else 0, 8)
             xy = plan.switch_xy[these].T
             ax.plot(*xy, "s", mfc=face, mec=edge, mew=ms / 5, ms=ms, label=label, zorder=6)
     for named in (np.ones_like(moved), moved | ~closed, moved):
         if named.sum() <= _MOST_SWITCH_NAMES:
             for k in np.flatnonzero(named):
-                _name(ax, switches[k].name, plan.switch_xy[k], ALARM if moved[k] else INK, 8)
+                _name(ax, switches[k].name, plan.switch_xy[k], ALARM if moved[k] else INK, 10)
             break
 
 
@@ -153,7 +159,7 @@ def _name(ax: Axes, name: object, xy: Reals, color: str, lift: float) -> None:
         color=color,
         fontsize="x-small",
         zorder=7,
-        path_effects=[withStroke(linewidth=2.5, foreground="white")],
+        bbox={"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.8},
     )
 
 
@@ -209,5 +215,5 @@ def draw_profile(
         ax.plot(x[at[struck]], values, "x", color=ALARM, clip_on=False, label="rejected reading")
     ax.set_xlabel("Distance from the source, km" if way.in_km else "Branches from the source")
     ax.set_ylabel("Voltage, pu")
-    drawing.legend(ax, 7)
+    drawing.legend(ax, drop=4)
     return ax

@@ -8,11 +8,9 @@ import pandas as pd
 
 from gridinv.estimator.result import Result, time_order
 from gridinv.physics.arrays import Flags, Indices, Reals
-from gridinv.report.drawing import moment
+from gridinv.report.drawing import GAP_STEPS, moment
 
 MOST_ROWS = 12
-# A wait of this many usual steps is a gap in the readings, for which no energy is counted.
-_GAP_STEPS = 4
 # A learned bias is worth naming from this many times the meter's stated noise.
 _BIASED = 2.0
 
@@ -53,7 +51,7 @@ def periods(result: Result, these: Flags) -> list[Indices]:
     order = np.arange(len(result))[time_order(result.status.index)]
     steps = np.flatnonzero(these[order])
     runs = np.split(order[steps], np.flatnonzero(np.diff(steps) > 1) + 1)
-    return runs if len(steps) else []
+    return list(runs) if len(steps) else []
 
 
 def span(result: Result, rows: Indices) -> list[str]:
@@ -212,7 +210,7 @@ def _hours(time: pd.Index) -> Reals | None:
     order = np.arange(len(time))[time_order(time)]
     waits = np.diff((time[order] - time[0]) / pd.Timedelta(hours=1), append=np.inf)
     usual = np.median(np.abs(waits[:-1][waits[:-1] != 0]))
-    return np.where((waits < 0) | (waits > _GAP_STEPS * usual), usual, waits)[np.argsort(order)]
+    return np.where((waits < 0) | (waits > GAP_STEPS * usual), usual, waits)[np.argsort(order)]
 
 
 def _share(part: float, whole: float) -> str:

@@ -77,7 +77,7 @@ def _tree(graph: nx.Graph, sources: list[int]) -> Reals:
 
 
 def _switch_places(grid: Grid, poles: Indices, bus: Indices, xy: Reals) -> Reals:
-    towards = {}
+    towards: dict[int, int] = {}
     for first, second in fixed_edges(grid):
         if bus[first] != bus[second]:
             towards |= {first: second, second: first}

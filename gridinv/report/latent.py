@@ -1,5 +1,7 @@
 """What CIIRL makes of the readings: the domain's own part Zs, and the invariant cause Zc."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from matplotlib.axes import Axes
@@ -35,13 +37,13 @@ def latent(result: Result, part: str = "Zs", *, ax: Axes | None = None) -> Axes:
     xy = _principal(values)
     sizes = np.bincount(cluster)
     largest = [k for k in np.argsort(-sizes, kind="stable")[: len(COLORS)] if sizes[k]]
-    style = {"s": 9, "linewidths": 0, "alpha": 0.75, "rasterized": True}
+    style: dict[str, Any] = {"s": 9, "linewidths": 0, "alpha": 0.75, "rasterized": True}
     for color, k in zip(COLORS, largest, strict=False):
         domain = result.domain.iloc[rows[cluster == k]].mode()[0]
         ax.scatter(*xy[cluster == k].T, color=color, label=f"{k}: {plain(domain)}", **style)
     if (rest := ~np.isin(cluster, largest)).any():
         ax.scatter(*xy[rest].T, color=FAINT, label="other clusters", zorder=0, **style)
-    drawing.legend(ax, 2, drop=1.4)
+    drawing.legend(ax, drop=1.4)
     return ax
 
 

@@ -3,6 +3,7 @@
 import warnings
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from html import escape
 from io import BytesIO
 from pathlib import Path
@@ -37,7 +38,8 @@ p { margin: .4rem 0 } .aside, figcaption { color: #595959; font-size: .9em }
 .summary li.alarm { border-color: #c1272d; background: #fcf1f1 }
 .summary a { color: inherit; font-weight: 600; margin-right: .4em }
 .table { overflow-x: auto; margin-top: 1rem }
-table { border-collapse: collapse; width: 100%; font-size: .9em; font-variant-numeric: tabular-nums }
+table { border-collapse: collapse; width: 100%; font-size: .9em;
+  font-variant-numeric: tabular-nums }
 caption { text-align: left; font-weight: 600 } th { color: #595959; font-weight: 500 }
 th, td { text-align: left; padding: .2rem 1rem .2rem 0; border-bottom: 1px solid #e6e6e6 }
 figure { margin: 1.6rem 0; break-inside: avoid } img { width: 100% }
@@ -138,7 +140,7 @@ def _figures(result: Result, worst: tuple[int, int], limits: Limits) -> Iterator
             lambda ax: series.extremes(result, limits=limits, ax=ax),
         )
         yield _figure(
-            "The likeliest switching state, and the position of each device.",
+            "Each device's likeliest position is grey, and its last sure one is black.",
             1.6 + 0.33 * min(result.domain.nunique() + len(grid.devices), 24),
             lambda ax: series.timeline(result, ax=ax),
         )
@@ -159,7 +161,7 @@ def _figures(result: Result, worst: tuple[int, int], limits: Limits) -> Iterator
         ("voltage", "The worst snapshot, on the map."),
         ("uncertainty", "Where its estimate is least certain."),
     ):
-        yield _figure(caption, 6, lambda ax, c=color: draw_feeder(result, row, c, None, ax))
+        yield _figure(caption, 6, partial(draw_feeder, result, row, color, None))
     if result._outcome.knowledge.method == "ciirl" and solved >= _FEWEST_TO_CLUSTER:
         yield _figure(
             "The clusters of the readings. Domains should lie apart in Zs and overlap in Zc.",

@@ -1,6 +1,7 @@
 """Plots against time. A long result is drawn as its range in each stretch, so no peak is lost."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,17 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from gridinv.errors import OptionError, listing
+from gridinv.estimator.equipment import _SURE
 from gridinv.estimator.result import Result, time_order
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.grid import Label
 from gridinv.report import drawing
 from gridinv.report.bounds import Limits, voltage_bounds
-from gridinv.report.drawing import ALARM, BAND, COLORS, FAINT, INK, plain
+from gridinv.report.drawing import ALARM, BAND, COLORS, FAINT, GAP_STEPS, INK, plain
 
 # More snapshots than this are drawn in stretches, of which there are about half as many.
 _MOST_POINTS = 800
-# A wait of this many usual steps is a gap in the readings, and no line crosses it.
-_GAP_STEPS = 4
 _MOST_LANES = 8  # of each kind: domains, taps and capacitors
 
 
@@ -36,14 +36,15 @@ class _TimeAxis:
         if isinstance(time, pd.DatetimeIndex) and not time.hasnans:
             x = date2num(time.tz_localize(None)[self._order].to_numpy())
             ax.xaxis_date()
-            ax.xaxis.set_major_locator(locator := AutoDateLocator())
+            ticks = max(int(1.1 * drawing.width_inches(ax)), 7)
+            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=ticks))
             ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         else:
             numbered = pd.api.types.is_numeric_dtype(time) and time.is_monotonic_increasing
             x = np.asarray(time if numbered else range(len(time)), dtype=float)
             ax.set_xlabel("Snapshot")
         waits = np.diff(x)
-        step = float(np.median(waits[waits > 0])) if (waits > 0).any() else 1 / 24
+        step = float(np.median(waits[waits > 0])) if (waits > 0).any() else 1.0
         self.thinned = len(x) > _MOST_POINTS
         size = max(2 * np.ptp(x) / _MOST_POINTS, step)
         size = np.ceil(size) if 0.5 < size < 30 else size  # whole days do not beat with the sun
@@ -52,9 +53,9 @@ class _TimeAxis:
         self.start = x[self._first]
         last = x[np.append(self._first[1:], len(x)) - 1]
         following = np.append(self.start[1:], np.inf)
-        self._gap = following - last > _GAP_STEPS * step
+        self._gap = following - last > GAP_STEPS * step
         self.end = np.where(self._gap, last + step, following)
-        ax.set_xlim(self.start.min(), self.end.max())
+        ax.set_xlim(self.start.min() - step * (len(x) == 1), self.end.max())
 
     def reduce(self, how: np.ufunc, values: np.ndarray) -> np.ndarray:
         return how.reduceat(values[self._order], self._first)
@@ -71,7 +72,7 @@ class _TimeAxis:
         x, y = np.column_stack([self.start, self.end]).ravel(), self.reduce(how, values).repeat(2)
         return np.insert(x, after, self.end[self._gap]), np.insert(y.astype(float), after, np.nan)
 
-    def band(self, ax: Axes, low: Reals, high: Reals, **style: object) -> None:
+    def band(self, ax: Axes, low: Reals, high: Reals, **style: Any) -> None:
         x, bottom = self.line(np.fmin, low)
         ax.fill_between(x, bottom, self.line(np.fmax, high)[1], linewidth=0, **style)
 
@@ -117,7 +118,7 @@ def bus(
             ax.plot(x, y, ".", color=INK, ms=2.5, label=None if k else "reading")
     drawing.draw_limits(ax, bounds.low[shown], bounds.high[shown])
     ax.set_ylabel("Voltage, pu")
-    drawing.legend(ax)
+    drawing.legend(ax, drop=3.6)
     return ax
 
 
@@ -153,14 +154,16 @@ def extremes(result: Result, *, limits: Limits = None, ax: Axes | None = None) -
         axis.curve(ax, np.fmax, high, color, None)
     drawing.draw_limits(ax, bounds.low, bounds.high)
     ax.set_ylabel("Voltage, pu")
-    drawing.legend(ax)
+    drawing.legend(ax, drop=3.6)
     return ax
 
 
 def timeline(result: Result, *, ax: Axes | None = None) -> Axes:
     """A lane for each domain that occurred, for doubtful snapshots, and for each tap and capacitor.
 
-    Where there are many, the commonest domains and the busiest devices are shown.
+    A device's likeliest position is grey, and the last position that was sure is black. The label
+    gives the range of the lane. Where there are many, the commonest domains and the busiest devices
+    are shown.
     """
     inferred = result._outcome.knowledge.method == "ciirl"
     ax = drawing.axes(ax, "Domains and taps" + ("" if inferred else ", assumed to be normal"))
@@ -179,10 +182,8 @@ def timeline(result: Result, *, ax: Axes | None = None) -> Axes:
     for status in ("suspect", "failed"):
         if (these := (result.status == status).to_numpy()).any():
             _bars(ax, axis, these, lane(status), ALARM)
-    solved = (result.status != "failed").to_numpy()
-    for kind, table in (("tap", result.taps), ("capacitor", result.capacitors)):
-        if solved.any():
-            _devices(ax, axis, kind, table.where(np.tile(solved, (table.shape[1], 1)).T), lane)
+    if result.domain.notna().any():
+        _devices(ax, axis, result, lane)
     ax.set_yticks(-np.arange(len(names)), names, fontsize="small")
     ax.set_ylim(0.4 - len(names), 0.6)
     ax.tick_params(axis="y", length=0)
@@ -200,21 +201,25 @@ def _bars(ax: Axes, axis: _TimeAxis, these: Flags, level: int, color: str) -> No
     ax.fill_between(x.ravel(), level - height.ravel(), level + height.ravel(), color=color, lw=0)
 
 
-def _devices(
-    ax: Axes, axis: _TimeAxis, kind: str, table: pd.DataFrame, lane: Callable[[str], int]
-) -> None:
-    moves = (table.diff().abs() > 0).sum().to_numpy()
-    for k in np.sort(np.argsort(-moves, kind="stable")[:_MOST_LANES]):
-        position = table.iloc[:, k].to_numpy(dtype=float)
-        low, high = np.nanmin(position), np.nanmax(position)
-        span = f"{low:.0f} to {high:.0f}" if high > low else f"{low:.0f}"
-        level = lane(f"{kind} {plain(table.columns[k])}: {span}")
-        y = level + 0.72 * (position - (low + high) / 2) / max(high - low, 1)
-        (x, bottom), (_, top) = axis.stairs(np.fmin, y), axis.stairs(np.fmax, y)
-        if axis.thinned:
-            ax.fill_between(x, bottom, top, color=FAINT, linewidth=0)
-            weight = axis.reduce(np.add, 1.0 - np.isnan(y)).repeat(2)
-            total = axis.stairs(np.add, np.nan_to_num(y))[1]
-            total[~np.isnan(total)] /= np.where(weight > 0, weight, np.nan)
-            bottom = total
-        ax.plot(x, bottom, color=INK, linewidth=0.9)
+def _devices(ax: Axes, axis: _TimeAxis, result: Result, lane: Callable[[str], int]) -> None:
+    """In grey, each snapshot's likeliest position. In black, the last that was sure."""
+    order = np.arange(len(result))[time_order(result.status.index)]
+    failed = (result.status == "failed").to_numpy()
+    for kind, table, chance in (
+        ("tap", result.taps, result.tap_probability),
+        ("capacitor", result.capacitors, result.capacitor_probability),
+    ):
+        likeliest = table.iloc[order].astype(float)
+        sure = likeliest.mask(chance.to_numpy()[order] < _SURE)
+        sure = sure.mask(np.broadcast_to(failed[order, None], sure.shape)).ffill()
+        moves = (sure.diff().abs() > 0).sum().to_numpy()
+        for k in np.sort(np.argsort(-moves, kind="stable")[:_MOST_LANES]):
+            both = np.stack([likeliest.iloc[:, k], sure.iloc[:, k]])[:, np.argsort(order)]
+            both[:, failed] = np.nan
+            low, high = np.nanmin(both), np.nanmax(both)
+            span = f"{low:.0f} to {high:.0f}" if high > low else f"{low:.0f}"
+            level = lane(f"{kind} {plain(table.columns[k])} ({span})")
+            y = level + 0.72 * (both - (low + high) / 2) / max(high - low, 1)
+            for values, color in zip(y, ("#cfcfcf", INK), strict=True):
+                (x, bottom), (_, top) = axis.stairs(np.fmin, values), axis.stairs(np.fmax, values)
+                ax.fill_between(x, bottom, top, color=color, linewidth=1)

@@ -27,7 +27,8 @@ class Violations:
     Attributes:
         chance: The probability that the true voltage lies beyond a limit.
         excess: How far the estimate lies beyond the nearer limit; negative within them.
-        worst: The row and the column of the largest excess, among trusted snapshots if any are.
+        worst: The row and the column of the largest excess: among the possible violations if
+            there are any, and among those in snapshots that are not suspect if there are any.
     """
 
     def __init__(self, result: Result, bounds: Bounds) -> None:
@@ -37,10 +38,12 @@ class Violations:
         excess = np.maximum(bounds.low - self.vm, self.vm - bounds.high)
         self.excess = np.nan_to_num(excess, nan=-np.inf, copy=False)
         self.suspect = (result.status == "suspect").to_numpy()
-        most = self.excess.max(1)
+        possible = self.chance > _POSSIBLE
+        ranked = np.where(possible, self.excess, -np.inf) if possible.any() else self.excess
+        most = ranked.max(1)
         trusted = np.where(self.suspect, -np.inf, most)
         row = int((trusted if np.isfinite(trusted).any() else most).argmax())
-        self.worst = row, int(self.excess[row].argmax())
+        self.worst = row, int(ranked[row].argmax())
 
     def finding(self) -> Finding:
         title, likely = "Voltage limits", self.chance > _LIKELY
@@ -58,7 +61,7 @@ class Violations:
             buses = self.result.grid.labels.get_level_values(0)[likely.any(0)].nunique()
             headline = (
                 f"Likely broken at {counted(buses, 'bus', 'buses')}, in {during.sum():,} of "
-                f"{counted(len(during), 'snapshot')}. The worst is bus {worst}"
+                f"{counted(len(likely), 'snapshot')}. The worst is bus {worst}"
             )
         elif possible.any():
             headline = (
@@ -98,8 +101,9 @@ class Violations:
     def _by_period(self, possible: np.ndarray) -> Table:
         runs, most, rows = periods(self.result, possible), self.excess.max(1), []
         for run in sorted(runs, key=lambda run: -most[run].max())[:MOST_ROWS]:
-            row = run[most[run].argmax()]
-            rows.append((*span(self.result, run), *self._cell(row, self.excess[row].argmax())))
+            excess = np.where(self.chance[run] > _POSSIBLE, self.excess[run], -np.inf)
+            step, column = divmod(int(excess.argmax()), excess.shape[1])
+            rows.append((*span(self.result, run), *self._cell(run[step], column)))
         header = ["From", "To", "Snapshots", "Worst bus", "Worst, pu", "Probability"]
         return Table("Worst periods, with a probability over 5%", header, rows, len(runs), "vm_pu")
 

@@ -1,0 +1,160 @@
+import os
+import re
+import shutil
+import subprocess
+from base64 import b64decode
+from dataclasses import replace
+from html import unescape
+from statistics import NormalDist
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+
+import gridinv
+from gridinv.errors import OptionError
+from gridinv.io.sensors import sensor_table
+from gridinv.report import findings, page, write_report
+from gridinv.report.bounds import voltage_bounds
+from gridinv.report.violations import Violations
+from tests.toy import toy_grid, toy_sensors
+
+ODD = r"<b>&$\no{$ 変" + "\x07"
+
+
+def words(html):
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", html)).split())
+
+
+def pictures(html):
+    found = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)"', html)
+    return [ElementTree.fromstring(b64decode(each)) for each in found]
+
+
+@pytest.fixture(scope="module")
+def odd_page(tmp_path_factory):
+    """A report in which everything has a name that is markup and bad mathtext."""
+    grid = toy_grid()
+    grid = replace(
+        grid,
+        name=ODD,
+        nodes=tuple(replace(n, bus=f"{n.bus}{ODD}") for n in grid.nodes),
+        **{
+            kind: tuple(replace(e, name=e.name + ODD) for e in getattr(grid, kind))
+            for kind in ("branches", "switches", "taps", "capacitors")
+        },
+    )
+    sensors = sensor_table(toy_sensors())
+    sensors["element"] = [f"{e}{ODD * (t == 'bus')}" for t, e in sensors.iloc[:, 2:4].values]
+    sensors["name"] += ODD
+    readings = gridinv.simulate(grid, sensors, snapshots=8).readings
+    readings.iloc[3, 2] += 0.1
+    path = tmp_path_factory.mktemp("page") / "odd.html"
+    write_report(gridinv.train(grid, sensors, method="wls").estimate(readings), path, (0.9, 1.0))
+    return path
+
+
+def test_findings_come_first(result, tmp_path):
+    write_report(result, tmp_path / "study.html")
+    html = (tmp_path / "study.html").read_text(encoding="utf-8")
+    text = words(html[: html.index("<img")])
+    assert "0.95 to 1.05 pu by default" in text
+    assert "2025-05-05 12:00 2-3 open, 4-6 closed over 99%" in text
+    assert re.search(r"v5 4 4.35% disagrees with the other readings \+0.0(4[89]|5)", text)
+    assert "2025-05-05 05:00 2025-05-05 05:45 4 failed" in text
+    assert len(pictures(html)) == 7
+    assert not re.search(r'<script|<link|(src|href)="(?!data:|#)', html)
+
+
+def test_a_probability_is_the_tail_beyond_the_limit(result):
+    row, column = np.unravel_index(np.nanargmax(result.vm_pu), result.vm_pu.shape)
+    vm, std = float(result.vm_pu.iloc[row, column]), float(result.vm_std_pu.iloc[row, column])
+    for sigmas, verdict in ((-1, "Likely broken"), (1, "one is possible"), (100, "No violation.")):
+        found = Violations(result, voltage_bounds(result.grid, (0.5, vm + sigmas * std)))
+        assert found.chance[row, column] == pytest.approx(NormalDist().cdf(-sigmas), abs=1e-6)
+        assert verdict in found.finding().headline
+        assert found.finding().alarm == (sigmas < 100)
+
+
+def test_limits_are_given_or_the_grids_or_the_usual():
+    grid = toy_grid()
+    grid = replace(grid, nodes=(replace(grid.nodes[0], vm_max_pu=1.01), *grid.nodes[1:]))
+    own, given = voltage_bounds(grid, None), voltage_bounds(grid, (0.9, 1.1))
+    assert own.high.tolist() == [1.01] + 6 * [1.05]
+    assert own.origin == "the grid's own, and 0.95 to 1.05 pu where it has none"
+    assert (given.high == 1.1).all()
+    assert given.origin == "0.9 to 1.1 pu, as given"
+
+
+def test_losses_match_the_true_currents_and_skip_gaps(toy_model, days):
+    rows = np.r_[0:8, 40:48]
+    v = (days.vm_pu * np.exp(1j * np.radians(days.va_degree))).iloc[rows]
+    v[7] = v[2] / 1.0125  # behind the tap
+    ends = [branch.nodes for branch in toy_grid().branches]
+    true_mwh = sum((abs((v[a] - v[b]) / (0.01 + 0.02j)) ** 2 * 0.01).sum() for a, b in ends) / 4
+    headline = findings.losses(toy_model.estimate(days.readings.iloc[rows])).headline
+    assert float(headline.split()[0]) == pytest.approx(true_mwh, rel=0.05)
+    assert "MWh in 4 hours" in headline
+
+
+def test_names_stay_text(odd_page):
+    html = odd_page.read_text(encoding="utf-8")
+    assert "<b>" not in html
+    assert f"v3{ODD}" in words(html)
+    texts = [text for svg in pictures(html) for text in svg.itertext()]
+    assert f"4-6{ODD[:-1]} " in texts
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda readings: readings.iloc[:1],
+        lambda readings: readings.iloc[:3] * np.array([[np.nan], [np.nan], [1]]),
+        lambda readings: readings.iloc[:2] * np.nan,
+        lambda readings: readings.iloc[:3].reset_index(drop=True),
+        lambda readings: readings.iloc[:3].set_axis(["x", "y", "z"]),
+        lambda readings: readings.iloc[[2, 0, 1]].tz_localize("Europe/Berlin"),
+        lambda readings: pd.concat([readings.iloc[:2]] * 2),
+    ],
+    ids=["one", "gaps", "failed", "numbered", "worded", "unordered", "repeated"],
+)
+def test_any_snapshots_make_a_page(toy_model, days, tmp_path, change):
+    readings = change(days.readings)
+    write_report(toy_model.estimate(readings), tmp_path / "study.html")
+    text = words((tmp_path / "study.html").read_text(encoding="utf-8"))
+    assert f"{len(readings)} snapshot" in text
+    assert not re.search(r"\b(nan|inf|NaT)\b", text)
+
+
+def test_a_violation_names_its_phase(by_phase, tmp_path):
+    write_report(by_phase, tmp_path / "study.html", limits=(1.02, 1.1))
+    bus, phase = by_phase.vm_pu.min().idxmin()
+    text = words((tmp_path / "study.html").read_text(encoding="utf-8"))
+    assert f"The worst is bus {bus}, phase {phase} at {by_phase.vm_pu.values.min():.4f}" in text
+
+
+def test_a_failure_leaves_the_old_page(result, tmp_path, monkeypatch):
+    (path := tmp_path / "study.html").write_text("old")
+    with pytest.raises(OptionError, match="per unit"):
+        write_report(result, path, limits=(1.05, 0.95))
+    monkeypatch.setattr(page, "_figure", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        write_report(result, path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_a_browser_shows_the_text_and_the_plots(odd_page, tmp_path):
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom window-size=1000,5000"
+    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    own = [f"--user-data-dir={tmp_path / 'profile'}", f"--screenshot={tmp_path / 'page.png'}"]
+    command = ["chromium", *(f"--{flag}" for flag in flags.split()), *own, odd_page.as_uri()]
+    dom = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
+    assert f"State estimate of {ODD}" in words(dom)
+    assert "<b>" not in dom
+    pixels = np.round(255 * imread(tmp_path / "page.png")[..., :3])
+    for color in ((0x00, 0x72, 0xB2), (0xFD, 0xE7, 0x25), (0x0D, 0x08, 0x87)):  # only in plots
+        assert (np.abs(pixels - color).max(2) < 4).sum() > 20
