@@ -122,7 +122,8 @@ class _Physics:
             values[:, best] *= -1
             flipped, left = flipped | best, left & ~best
         names = np.array([repr(sensor.name) for sensor in known.sensors])
-        doubted = left & (share == 1) & (len(values) >= _FEWEST_JUDGED)
+        active = [s.measurement_type == "p" for s in known.sensors]  # capacitors often reverse Q
+        doubted = left & active & (share == 1) & (len(values) >= _FEWEST_JUDGED)
         fault = f"The readings of {listing(names[flipped])} have their sign flipped. {_SIGNS}"
         doubt = (
             f"The readings of {listing(names[doubted])} are against the usual flow in every "

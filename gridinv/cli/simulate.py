@@ -96,7 +96,7 @@ def _truth(day: "Simulation", grid: "Grid") -> "pd.DataFrame":
     from gridinv.physics.topology import state_name
 
     table = day.vm_pu.index.to_frame(index=False).merge(grid.labels.to_frame(index=False), "cross")
-    domains = np.array([state_name(grid, closed) for closed in day.switches.to_numpy()], object)
+    domains = np.array([state_name(grid, closed) for closed in day.switches.to_numpy(bool)], object)
     return table.assign(
         vm_pu=day.vm_pu.to_numpy().ravel(),
         va_degree=day.va_degree.to_numpy().ravel(),

@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gridinv
+from gridinv.io.sensors import sensor_table
+from tests.toy import toy_grid, toy_sensors
+
+
+def sensors_without(*names):
+    return sensor_table([sensor for sensor in toy_sensors() if sensor.name not in names])
+
+
+@pytest.mark.parametrize("shift", ["none", "solar", "all", "loop", "random-taps"])
+def test_real_changes_are_no_fault(shift):
+    readings = gridinv.simulate(toy_grid(), sensors_without(), shift=shift).readings
+    found = gridinv.check(toy_grid(), sensors_without(), readings)
+    assert found and found.warnings == () and found.snapshots == 96
+
+
+@pytest.mark.parametrize("form", ["frame", "long frame", "wide.csv", "long.csv"])
+def test_every_fault_is_found_at_once(tmp_path, form):
+    sensors = sensors_without()
+    readings = gridinv.simulate(toy_grid(), sensors).readings
+    sensors.loc[sensors.name == "q3", "element"] = 99
+    readings["q1"] *= 1000
+    readings["p0"] *= -1
+    readings.iloc[20:40, 0] = readings.iloc[20, 0]
+    readings.iloc[3:6, 1] = np.nan
+    readings = readings.rename(columns={"v6": "v_6"}).drop(readings.index[50:60])
+    faults = ["sensor 'q3'", "'v_6' is not a sensor's name", "'q1' reads about", "'p0' have their"]
+    if form.endswith(".csv"):
+        readings = readings.astype(object)
+        readings.iloc[7, 2] = "1.0o2"
+        faults.append("'1.0o2' is not a number")
+    if "long" in form:
+        readings = readings.melt(var_name="name", ignore_index=False).reset_index()
+    if form.endswith(".csv"):
+        readings.to_csv(tmp_path / form, index="wide" in form)
+        readings = tmp_path / form
+
+    found = gridinv.check(toy_grid(), sensors, readings)
+    assert not found and len(found.faults) == len(faults), found
+    for words in faults:
+        assert any(words in fault for fault in found.faults), found
+    for words in ["'v0' is frozen in 19", "v1 (3)", "no readings: v6", "gap from 2025-05-05 12:15"]:
+        assert any(words in warning for warning in found.warnings), found
+
+
+def test_a_sensor_in_the_wrong_place_is_named():
+    readings = gridinv.simulate(toy_grid(), sensors_without()).readings
+    found = gridinv.check(toy_grid(), sensors_without(), readings.assign(v5=readings.v5 + 0.03))
+    assert ["'v5' disagrees" in warning for warning in found.warnings] == [True]
+
+
+def test_the_only_voltmeter_behind_a_regulator_is_critical_and_shows_the_tap():
+    two, one, none = (
+        gridinv.check(toy_grid(), sensors_without(*gone)) for gone in ((), ["v4"], ["v3", "v4"])
+    )
+    assert not two.sensors.critical["v3"] and one.sensors.critical["v3"]
+    # The voltmeter's 0.001 pu is 0.16 steps, and the voltage before the regulator adds a little.
+    assert 0.16 < one.devices.std_steps["tap", "RG"] < 0.25
+    assert one.devices.observable["tap", "RG"] and not none.devices.observable["tap", "RG"]
+    assert none.buses.vm_std_pu[4] > 5 * one.buses.vm_std_pu[4]
+    assert one.buses.observable[1] and not none.buses.observable[4]
+
+
+def test_switches_are_seen_only_with_the_sensors_for_them():
+    assert gridinv.check(toy_grid(), sensors_without()).switches.observable.all()
+    blind = gridinv.check(toy_grid(), sensor_table(toy_sensors()[:1]))
+    assert blind.domains == ("normal",)
+    assert blind.switches.moves.all() and not blind.switches.observable.any()
+    pinned = gridinv.check(toy_grid(), sensors_without(), known=["2-3"])
+    assert pinned.switches.moves.to_dict() == {"2-3": False, "4-6": True}
+
+
+def test_the_command_exits_with_2_only_for_faults(run):
+    said = run("check --case ieee123").stdout
+    assert "v_150" in said.partition("Critical")[2] and "RG1" in said
+    Path("readings.csv").write_text("time,v_15\n0,1.0\n")
+    done = run("check --case ieee123 --measurements readings.csv", status=2)
+    assert "The nearest is 'v_150'" in " ".join(done.stdout.split())
+    assert "no such file" in run("check --case absent.json", status=2).stdout
+    assert "absent.csv" in run("check --case ieee8 --sensors absent.csv", status=2).stdout

@@ -1,0 +1,228 @@
+import io
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gridinv
+from gridinv import api
+from gridinv.cli import cache
+from gridinv.simulation import SHIFTS
+
+TOY = "estimate --model toy.safetensors --measurements"
+
+
+def table(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+def process(line, **pipes):
+    env = os.environ | {"PYTHONPATH": str(Path(gridinv.__file__).parents[1])}
+    return subprocess.Popen([sys.executable, *line], env=env, text=True, **pipes)
+
+
+def test_help_and_cases_load_neither_torch_nor_pandapower():
+    script = (
+        "import sys; from gridinv.cli import commands\n"
+        "for line in '--help', 'cases', 'estimate --help', 'train --help', 'check --help':\n"
+        "    commands.main(line.split(), standalone_mode=False)\n"
+        "sys.exit(bool({'torch', 'pandapower'} & set(sys.modules)))"
+    )
+    child = process(["-c", script], stdout=subprocess.PIPE)
+    assert "ieee123-3ph" in child.communicate()[0]
+    assert child.returncode == 0
+
+
+def test_the_help_names_every_shift(run):
+    words = set(re.findall(r"[\w-]+", re.sub(r"-\n +", "-", run("simulate --help").stdout)))
+    assert set(SHIFTS) - {"none"} <= words
+
+
+def test_simulate_and_estimate_agree_with_pandapowers_truth(run):
+    run("simulate --case ieee8 --snapshots 12 -o a/b")
+    run(
+        "estimate --case ieee8 --method wls --sensors a/b/sensors.csv "
+        "--measurements a/b/readings.csv -o out.csv"
+    )
+    both = pd.read_csv("out.csv").merge(pd.read_csv("a/b/truth.csv"), on=["time", "bus"])
+    error = np.sqrt(np.mean((both.vm_pu_x - both.vm_pu_y) ** 2))
+    assert len(both) == 12 * 8 and error < 0.002
+
+    said = run("estimate --case ieee8 --method wls --snapshots 12").stdout
+    assert "simulated, with the truth from pandapower" in said
+    assert float(re.search(r"Error +([\d.]+) pu", said)[1]) == pytest.approx(error, abs=1e-5)
+    lowest = both.loc[both.vm_pu_x.idxmin()]
+    assert f"{lowest.vm_pu_x:.4f} pu at bus {lowest.bus}, {lowest.time[:16]}" in said
+    for last in both.tail(8).itertuples():
+        assert f"{last.bus} {last.vm_pu_x:.4f}" in said
+
+
+def test_simulate_writes_the_true_positions(run):
+    run("simulate --case ieee123 --shift transfer --start 1 --snapshots 2 -o day")
+    positions = pd.read_csv("day/equipment.csv").groupby("name")["position"].agg(list)
+    assert positions["151-300"] == ["open", "closed"] and positions["RG1"] == ["7", "7"]
+    assert list(pd.read_csv("day/truth.csv").domain.unique()) == [
+        "normal",
+        "151-300 closed, 60-160 open",
+    ]
+
+
+def test_three_phase_results_go_by_phase(run):
+    pytest.importorskip("opendssdirect")
+    said = run("estimate --case ieee8-3ph --method wls --snapshots 4").stdout
+    assert re.search(r"Unbalance +at worst [\d.]+% at bus", said)
+    assert "of phases a, b, c" in said and "truth from OpenDSS" in said
+
+
+def test_the_cache_is_reused_keyed_mended_and_optional(run, monkeypatch, ieee8_model):
+    trainings = []
+    monkeypatch.setattr(api, "train", lambda *_, **given: trainings.append(given) or ieee8_model)
+    line = "estimate --case ieee8 --snapshots 4 -o -"
+    first = run(line).stdout
+    with monkeypatch.context() as later:
+        later.setattr(api, "simulate", None)
+        later.setattr("gridinv.cli.feeder.load_grid", None)
+        assert run(line).stdout == first and len(trainings) == 1
+
+    for entry in Path("cache").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-9] + b"destroyed")
+    assert run(line).stdout == first and len(trainings) == 2
+
+    for count, other in enumerate(["--seed 1", "--method dipdnn", "--sensors ami"], 3):
+        run(f"{line} {other}", status=2 if "ami" in other else 0)  # the stand-in lacks ami's
+        assert len(trainings) == count
+
+    Path("file").touch()
+    monkeypatch.setenv("GRIDINV_CACHE", "file/cache")
+    done = run(line)
+    assert done.stdout == first and "cannot be written" in done.stderr
+
+
+def test_a_full_cache_drops_only_its_own_oldest_entries(run, monkeypatch):
+    monkeypatch.setattr(cache, "_MOST_BYTES", 1)
+    cache.cached("day", 1, lambda: "old")
+    os.utime(next(Path("cache").iterdir()), (0, 0))
+    Path("cache/mine.safetensors").touch()
+    cache.cached("day", 2, lambda: "new")
+    assert cache.cached("day", 2, str) == "new" and cache.cached("day", 1, str) == ""
+    assert Path("cache/mine.safetensors").exists()
+
+
+def test_a_changed_grid_file_is_read_again(run):
+    import pandapower as pp
+
+    from gridinv.adapters.cases import list_cases, sensor_file
+
+    net, lowest = pp.from_json(list_cases()["ieee8"].path), []
+    for factor in (1, 5):
+        net.line["length_km"] *= factor
+        pp.to_json(net, "mine.json")
+        line = "estimate --case mine.json --method wls --snapshots 2 -o - --sensors"
+        lowest.append(np.ptp(table(run(line, str(sensor_file("ieee8"))).stdout).vm_pu[:8]))
+    assert lowest[1] / lowest[0] == pytest.approx(5, rel=0.1)
+
+
+@pytest.mark.usefixtures("toy_files")
+def test_tables_and_the_summary_do_not_mix(run, toy_day):
+    readings = toy_day.readings.copy()
+    readings.iloc[5, 1] += 0.05
+    readings.to_csv("readings.csv")
+    done = run(f"{TOY} readings.csv --rejected r.csv --changes c.parquet --report study.html")
+    assert np.abs(table(done.stdout).vm_pu - toy_day.vm_pu.to_numpy().ravel()).max() < 0.005
+    assert "2025-05-05 17:30  switch 2-3 opened, switch 4-6 closed" in done.stderr
+    assert "v1: disagrees with the other readings (1 reading)" in done.stderr
+    assert pd.read_csv("r.csv").iloc[0].tolist()[:2] == ["2025-05-05 01:15:00", "v1"]
+    assert {"2-3", "4-6"} <= set(pd.read_parquet("c.parquet").name)
+    assert "4-6" in Path("study.html").read_text(encoding="utf-8")
+
+    written = run(f"{TOY} readings.csv -o out.csv")
+    assert "Lowest" in written.stdout
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), table(done.stdout), atol=1e-5)
+
+
+@pytest.mark.usefixtures("toy_files")
+def test_standard_input_is_answered_row_by_row(run):
+    expected = table(run(f"{TOY} readings.csv").stdout)
+    header, *rows = Path("readings.csv").read_text().splitlines(keepends=True)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with process(["-m", "gridinv", *TOY.split(), "-"], **pipes) as child:
+        child.stdin.write(header + rows[0])
+        child.stdin.flush()
+        answer = "".join(child.stdout.readline() for _ in range(8))  # with the input still open
+        assert np.allclose(table(answer).vm_pu, expected.vm_pu[:7], atol=1e-5)
+        child.stdout.close()
+        child.stdin.write(rows[1])
+        child.stdin.close()
+        assert child.stderr.read() == ""  # a closed pipe is quiet
+
+
+@pytest.mark.usefixtures("toy_files")
+def test_a_stream_names_rejected_readings_and_survives_a_bad_row(run, toy_day):
+    readings = toy_day.readings.head(2).copy()
+    readings.iloc[0, 1] += 0.05
+    done = run(f"{TOY} - -o out.csv", stdin=readings.to_csv() + "noon,1\n")
+    assert list(pd.read_csv("out.csv").status.unique()) == ["corrected", "ok", "failed"]
+    assert "rejected v1" in done.stderr and "row 4" in done.stderr
+
+
+@pytest.mark.usefixtures("toy_files")
+def test_an_interrupt_leaves_the_old_file(run, monkeypatch):
+    Path("out.csv").write_text("old")
+    before = set(Path().iterdir())
+    monkeypatch.setattr("gridinv.pipeline.Tally.add", lambda *_: signal.raise_signal(signal.SIGINT))
+    assert run(f"{TOY} readings.csv -o out.csv", status=130).stderr == "Interrupted.\n"
+    assert Path("out.csv").read_text() == "old" and set(Path().iterdir()) == before
+
+
+def test_train_passes_on_its_options_and_saves(run, monkeypatch, toy_model, ieee8_model):
+    given = {}
+    monkeypatch.setattr(api, "train", lambda *_, **settings: given.update(settings) or toy_model)
+    Path("past.csv").write_text(f"time,{ieee8_model.sensors[0]}\n01/02/2025 00:00,1.01\n")
+    line = "train --case ieee8 -o m.safetensors --history past.csv --dayfirst --known K --seed 3"
+    said = run(line, "--state", "a, b closed, 60-160 OPEN", "--state", "c open").stdout
+    assert given["states"] == [{"a, b": True, "60-160": False}, {"c": False}]
+    assert (given["known"], given["seed"], given["history"].index[0].month) == (("K",), 3, 2)
+    assert "4-6 closed, 2-3 open" in said and "certified" in said
+    assert gridinv.load_model("m.safetensors").domains == toy_model.domains
+
+
+@pytest.mark.usefixtures("toy_files")
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("estimate", "Give --case or --model"),
+        ("estimate --case ieee12", "Did you mean 'ieee123'"),
+        ("estimate --case ieee8 --shift rain", "Shift 'rain' is unknown"),
+        ("estimate --case ieee8 --measurements absent.csv", "absent.csv"),
+        ("estimate --case ieee8 --measurements readings.csv", "'v0' is not a sensor's name"),
+        ("estimate --case ieee8 -o absent/out.csv", "does not exist"),
+        ("estimate --case ieee8 -o out.xlsx", ".csv or .parquet"),
+        ("estimate --case ieee8 --device tpu", "Device 'tpu'"),
+        ("estimate --case ieee8 --state 1-2", "open or closed"),
+        ("estimate --case ieee8 --method wls --smooth", "--smooth cannot be used"),
+        ("estimate --case ieee8 --limits 0.9 1.1", "without --report"),
+        ("estimate --case ieee8 --report r.html --limits 1.1 0.9", "low and then the high"),
+        ("estimate --model readings.csv", "not a gridinv model"),
+        (f"{TOY} readings.csv --case ieee8 --method ciirl", "--case, --method cannot"),
+        (f"{TOY} readings.csv --shift solar", "nothing is simulated"),
+        (f"{TOY} readings.csv -o ./readings.csv", "overwrite the input"),
+        (f"{TOY} readings.csv -o a.csv --rejected a.csv", "both a.csv"),
+        (f"{TOY} - --smooth", "one row at a time"),
+        ("train --case ieee8 --history readings.csv -o readings.csv", "overwrite the input"),
+        ("train --case ieee8 -o grid.json", ".safetensors"),
+        ("simulate --case ieee8 --shift taps -o new/day", "needs a tap changer"),
+        ("simulate --case ieee8 -o readings.csv", "Cannot make the folder"),
+        ("simulate --case ieee8 --sensors readings.csv -o .", "overwrite the input"),
+    ],
+)
+def test_bad_input_is_refused_before_training_and_writes_nothing(run, monkeypatch, line, words):
+    monkeypatch.setattr(api, "train", None)
+    before = set(Path().iterdir())
+    assert words in run(line, status=2).stderr
+    assert set(Path().iterdir()) - {Path("cache")} == before

@@ -1,0 +1,50 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from gridinv.errors import ReadingError
+from gridinv.pipeline import estimate_file
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+@pytest.mark.parametrize("rows", [35, 70, 101])
+def test_blocks_give_what_the_whole_table_gives(tmp_path, toy_model, toy_day, rows, smooth):
+    readings = toy_day.readings.copy()
+    readings.iloc[99:107, 4] = readings.iloc[99, 4]  # frozen across the end of a block
+    readings.iloc[30] = np.nan
+    readings.to_parquet(tmp_path / "in.parquet")
+    whole = toy_model.estimate(readings, smooth=smooth)
+    tally = estimate_file(
+        toy_model, tmp_path / "in.parquet", tmp_path / "out.parquet", rows=rows, smooth=smooth
+    )
+    written = pd.read_parquet(tmp_path / "out.parquet")
+    apart = 3e-4 if smooth else 1e-5  # smoothing learns from each block how often things move
+    np.testing.assert_allclose(written.vm_pu, whole.vm_pu.to_numpy().ravel(), atol=apart)
+    assert list(written.status[::7]) == list(whole.status)
+    assert tally.statuses == whole.status.value_counts().to_dict()
+    assert (tally.snapshots, tally.rejected["v5", "frozen"]) == (192, 7)
+    assert (tally.lowest.time, tally.lowest.node) == whole.vm_pu.stack().idxmin()
+    assert tally.highest.value == pytest.approx(whole.vm_pu.max(axis=None), abs=apart)
+    moves = [table[table.kind == "switch"].iloc[:, :5] for table in (tally.changes, whole.changes)]
+    assert moves[0].to_numpy().tolist() == moves[1].to_numpy().tolist() != []
+
+
+def test_changes_follow_time_in_a_file_that_is_newest_first(tmp_path, toy_model, toy_day):
+    toy_day.readings[::-1].to_csv(tmp_path / "in.csv")
+    changes = estimate_file(toy_model, tmp_path / "in.csv", None, rows=50).changes
+    tie = changes[changes.name == "4-6"]
+    assert (list(tie.time), list(tie.after)) == ([toy_day.readings.index[70]], ["closed"])
+
+
+def test_a_faulty_column_is_noted_once(tmp_path, toy_model, toy_day):
+    toy_day.readings.assign(p0=lambda r: 1000 * r.p0).drop(columns="v6").to_csv(tmp_path / "in.csv")
+    notes = estimate_file(toy_model, tmp_path / "in.csv", None, rows=50).notes
+    assert [sum(name in note for note in notes) for name in ("p0", "v6")] == [1, 1]
+
+
+def test_a_late_fault_leaves_no_file(tmp_path, toy_model, toy_day):
+    text = toy_day.readings.to_csv() + "2025-05-07 00:00:00,1.0o2" + ",1" * 11
+    (tmp_path / "in.csv").write_text(text)
+    with pytest.raises(ReadingError, match="row 194"):
+        estimate_file(toy_model, tmp_path / "in.csv", tmp_path / "out.csv", rows=50)
+    assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]
