@@ -19,7 +19,7 @@ from gridinv.estimator.learned import LearnedEngine
 from gridinv.estimator.model import Model
 from gridinv.estimator.modes import states
 from gridinv.estimator.samples import draw_inputs, solve_inputs
-from gridinv.physics.arrays import Indices, Phasors, Reals
+from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
@@ -109,10 +109,10 @@ class Pipeline:
         state = int(np.where(closed, shares, 1 - shares).clip(1e-6).prod(1).argmax())
         return self._do(trial, lambda sample: self._only(torch.full((len(sample),), state)))
 
-    def _only(self, state: Tensor) -> Tensor:
-        return nn.functional.one_hot(state, len(self.networks)).bool().to(self.model.device)
+    def _only(self, state: Tensor) -> Flags:
+        return np.eye(len(self.networks), dtype=bool)[state.cpu().numpy()]
 
-    def _do(self, trial: Trial, tried: Callable[[Sample], Tensor]) -> Reals:
+    def _do(self, trial: Trial, tried: Callable[[Sample], Flags]) -> Reals:
         with torch.inference_mode():
             ciirl = self._engine.ciirl
             sample = ciirl.prepare(self._engine.scaled(trial.values))

@@ -13,7 +13,19 @@ from gridinv.errors import OptionError
 _PICTURES = (".png", ".svg", ".pdf")
 
 
-@click.command()
+class _Command(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from gridinv.benchmark.runner import PARTS
+
+        kinds = {"By default": False, "Only when named": True}
+        names = {
+            k: [n for n, part in PARTS.items() if part.slow == slow] for k, slow in kinds.items()
+        }
+        with formatter.section("Parts"):
+            formatter.write_dl([(kind, ", ".join(parts)) for kind, parts in names.items()])
+
+
+@click.command(cls=_Command)
 @options.case()
 @options.sensors
 @click.option(
@@ -47,9 +59,6 @@ def benchmark(
     """Measure accuracy and speed against other estimators, and print Markdown tables.
 
     With no case it runs on ieee123, with each of its sensor sets.
-
-    The default parts are physics, inverse, shifts, ablations, faults and speed. Slower ones run
-    only when named: networks, feeders, dropin, unbalanced, scale, process and large.
     """
     from gridinv.benchmark.bench import Bench, Options
     from gridinv.benchmark.runner import choose_parts, run

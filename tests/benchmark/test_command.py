@@ -8,7 +8,6 @@ from gridinv.benchmark import runner
 from gridinv.benchmark.bench import Bench, Options
 from gridinv.benchmark.parts import process
 from gridinv.cli import commands
-from gridinv.cli.benchmark import benchmark
 
 
 def invoke(*arguments):
@@ -37,6 +36,8 @@ def test_the_default_parts_on_a_saved_model(toy_model, tmp_path, monkeypatch):
     )
     ratio = rows(found, "Accuracy under")["transfer"]["× magnitude"]["value"]
     assert ratio == pytest.approx(errors["whole pipeline"] / errors["informed WLS"])
+    operations = rows(found, "Floor")["matrix operations a snapshot"]["measured"]
+    assert operations > 2 * len(toy_model.sensors) ** 2  # the encoder alone takes so many
     assert found["tables"][-1]["rows"][0]["bars missed"] == done.stdout.count(", missed)")
 
 
@@ -64,7 +65,8 @@ def test_bad_options_are_refused_before_any_work(arguments, culprit):
 
 
 def test_the_help_names_every_part():
-    assert [name for name in runner.PARTS if name not in benchmark.help] == []
+    text = invoke("--help").stdout
+    assert [name for name in runner.PARTS if name not in text] == []
 
 
 def test_sensor_sets_share_one_truth_but_keep_their_own_readings():

@@ -34,9 +34,11 @@ def test_power_grid_model_solves_the_same_problem(case, sensors):
     assert_solves_as_wls(own, peer, "newton_raphson", 1e-8, 1, atol=2e-6)
 
 
-def test_pandapower_solves_the_same_problem():
-    (subject,) = Bench(Options(), "ieee8", "ami").chosen()
-    assert_solves_as_wls(subject, pandapower_for(subject), "wls_with_zero_constraint", 1e-9)
+@pytest.mark.parametrize("case", ["ieee8", "ieee123"])
+def test_pandapower_solves_the_same_problem(case):
+    (subject,) = Bench(Options(), case, "ami").chosen()
+    peer = pandapower_for(subject)
+    assert_solves_as_wls(subject, peer, peer.exact, 1e-9)
 
 
 def test_the_stand_in_for_an_unbalanced_feeder_is_as_large_and_solved_in_three_phases():

@@ -88,7 +88,7 @@ def _power_flow(subject: Subject) -> Row:
 def _wls(subject: Subject) -> Row:
     peer, grid = pandapower_for(subject), subject.grid
     values = subject.bulk(subject.options.size(_ESTIMATES)).values
-    vm, va = peer.voltages(peer.prepare(values, "wls_with_zero_constraint", _TIGHT_PU)())
+    vm, va = peer.voltages(peer.prepare(values, peer.exact, _TIGHT_PU)())
     usual = broad_regime(grid)
     spread = usual.spread
     spread[grid.layout.sources] = np.inf  # pandapower has no prior on the source's voltage

@@ -17,7 +17,7 @@ from gridinv.benchmark.timing import REPEATS, time_estimate, timed
 from gridinv.benchmark.trial import Trial
 from gridinv.estimator.model import Model
 
-_BATCH, _YEAR = 10_000, 35_040
+_BATCH, _YEAR, _COUNTED = 10_000, 35_040, 4000
 _CALLS = {"gridinv": 1000, PGM: 300, PANDAPOWER: 20}
 # Snapshots times nodes in one call of the torch module, and the side of the matrices whose
 # product gives the device's rate.
@@ -107,22 +107,27 @@ def _latencies(jobs: list[Solver]) -> np.ndarray:
     return timed(lambda: next(turn)(), len(jobs)).seconds
 
 
+def _operations(model: Model, readings: torch.Tensor) -> float:
+    """Those of the matrix products, a snapshot. In float64 all of them run in torch."""
+    module = model.module(torch.float64)
+    in_place = {torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1]}
+    with torch.no_grad():
+        module(readings)  # the first call also builds the matrices
+        with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+            module(readings)
+    return counter.get_total_flops() / len(readings)
+
+
 def _limits(subject: Subject, year: Lap, best: dict[str, Lap]) -> Table:
     """The floor, the speed on tensors alone, and when training has paid for itself."""
     model, device = subject.model(), subject.options.device
-    readings = year.trial.readings[:_BATCH]
-    in_place = {torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1]}
-    with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
-        model.estimate(readings)
-    operations = counter.get_total_flops() / len(readings)
+    readings = torch.tensor(year.trial.readings.to_numpy(), device=device)
+    operations = _operations(model, readings[:_COUNTED])
     square = torch.rand(2 * [_MATRIX[device.type]], device=device)
     rate = 2 * len(square) ** 3 / timed(lambda: float((square @ square)[0, 0])).seconds.min()
 
     count = subject.options.size(_TENSOR_VALUES[device.type] // len(subject.grid.shown))
-    rows_of = torch.arange(count, device=device) % len(year.trial.values)
-    tensor = torch.tensor(year.trial.readings.to_numpy(), dtype=torch.float32, device=device)[
-        rows_of
-    ]
+    tensor = readings.float()[torch.arange(count, device=device) % len(readings)]
     module = model.module()
     with torch.inference_mode():
         time = timed(lambda: int(module(tensor).status[0]))  # reading a value waits for the device

@@ -55,6 +55,9 @@ class Pandapower:
         self._read = [k for k, _ in problem.voltages] + list(sum(problem.flows.values(), ()))
         at = pd.get_dummies([grid.nodes[load.port[0]].bus for load in grid.loads])
         rows += [(q, "bus", bus, None) for q in "pq" for bus in at.columns]
+        fed = {grid.nodes[source.nodes[0]].bus for source in grid.sources}
+        # The method that holds the buses with no load to zero power refuses a grid with none.
+        self.exact = self.methods[bool(set(grid.labels) - set(at.columns) - fed)]
         self._by_bus = np.kron(np.eye(2), at.to_numpy())
         std = [*problem.noise[self._read], *np.sqrt(problem.load_std**2 @ self._by_bus)]
         self._net.measurement = _table([(*r, s, 0.0) for r, s in zip(rows, std, strict=True)])
