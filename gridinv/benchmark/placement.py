@@ -71,8 +71,10 @@ def against_chance(subject: Subject, method: Method) -> Table:
 def _rows(loads: str, now: Errors, ours: Errors, theirs: Sequence[Errors]) -> list[Row]:
     best, median = Errors(*np.min(theirs, axis=0)), Errors(*np.median(theirs, axis=0))
     bars = {
-        "magnitude over best": barred(ours.vm_pu / best.vm_pu, most=1),
-        "phasor over best": barred(_phasor(ours) / min(map(_phasor, theirs)), most=1),
+        "magnitude, % over best": barred(100 * (ours.vm_pu / best.vm_pu - 1), most=0),
+        "phasor, % over best": barred(
+            100 * (_phasor(ours) / min(map(_phasor, theirs)) - 1), most=0
+        ),
     }
     return [
         {"loads": loads, "sensors": "present", **now.cells()},
