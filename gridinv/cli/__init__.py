@@ -1,5 +1,8 @@
 """The command line. Each command is a module, imported only when it runs."""
 
+import atexit
+import gc
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -21,6 +24,7 @@ _COMMANDS = {
     "benchmark": "Measure accuracy and speed against other estimators.",
     "cases": "List the built-in feeders.",
 }
+_YOUNG_OBJECTS = 200_000
 _BAD_INPUT = 2
 _SIGNALLED = 128  # a shell's status for a signal is this plus its number
 
@@ -71,4 +75,10 @@ def main(args: Sequence[str] | None = None) -> None:
     """Run a command and exit."""
     # Exiting, unlike being killed, removes the draft of a file that is being written.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
+    # Torch and pandas make a million lasting objects, and searching them for cycles takes long.
+    gc.set_threshold(_YOUNG_OBJECTS)
+    atexit.register(gc.freeze)
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")  # as in files, whatever the locale
     commands.main(args, prog_name="gridinv")
