@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -22,7 +22,7 @@ from gridinv.physics.sensors import Sensor
 from gridinv.simulation import make_scenario, noisy
 from gridinv.simulation.streams import whole_number
 
-SensorSource = str | Path | pd.DataFrame | None
+SensorSource: TypeAlias = str | Path | pd.DataFrame | None
 
 
 def load_sensors(sensors: SensorSource, grid: Grid) -> tuple[Sensor, ...]:

@@ -53,16 +53,14 @@ def smooth(model: CIIRL, posterior: Posterior, phase: np.ndarray) -> tuple[Tenso
         values = model.settings.values[own].cpu()
         moves = _NEXT_STEP ** (values[:, None] - values).abs() + 1e-3
         chains.append((source[:, own].where(fits, 1), moves, priors[:, own]))
-    smoothed = [
-        torch.from_numpy(_chain(*(part.detach().cpu().double().numpy() for part in parts), phase))
-        for parts in chains
-    ]
+    arrays = ([part.double().numpy(force=True) for part in parts] for parts in chains)
+    smoothed = [torch.from_numpy(_chain(phase, *parts)) for parts in arrays]
     like = posterior.settings
     return smoothed[0].to(like), torch.cat([like[:, :0].cpu(), *smoothed[1:]], dim=1).to(like)
 
 
 def _chain(
-    likelihood: np.ndarray, moves: np.ndarray, usuals: np.ndarray, phase: np.ndarray
+    phase: np.ndarray, likelihood: np.ndarray, moves: np.ndarray, usuals: np.ndarray
 ) -> np.ndarray:
     """The smoothed probabilities (samples, values) under the likeliest of several chains.
 

@@ -34,9 +34,12 @@ def domain_probability(outcome: Outcome) -> Reals:
 def switch_positions(outcome: Outcome) -> Positions:
     grid, domains = outcome.knowledge.grid, outcome.knowledge.domains
     chance = domain_probability(outcome) @ np.array([domain.share_closed for domain in domains])
-    closed = np.where(np.isnan(chance), grid.closed, chance > 0.5)
+    closed = np.array([domain.closed for domain in domains])[outcome.answer.state]
+    closed = np.where(np.isnan(chance), grid.closed, closed)
     names = [switch.name for switch in grid.switches]
-    return _told(outcome, "switch", names, grid.closed, closed, np.maximum(chance, 1 - chance))
+    return _told(
+        outcome, "switch", names, grid.closed, closed, np.where(closed, chance, 1 - chance)
+    )
 
 
 def device_positions(outcome: Outcome, kind: str) -> Positions:

@@ -97,7 +97,7 @@ class LearnedEngine:
             posterior, second = self.infer(self.scaled(readings), phase)
         part = posterior.arrays()
         targets, spread, state = part["mean"], part["spread"], part["state"].astype(int)
-        for k in np.flatnonzero(np.bincount(state)):
+        for k in np.flatnonzero(np.bincount(state)).tolist():
             dead = self.decoder.state(k).dead
             if len(dead):
                 cells = np.ix_(state == k, dead)

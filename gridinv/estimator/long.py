@@ -91,14 +91,15 @@ class Pivot:
         ordered = pd.api.types.infer_dtype(times) not in ("string", "mixed", "mixed-integer")
         time, unique = pd.factorize(times, sort=ordered, use_na_sentinel=False)
         limits.VALUES.check(len(unique) * width, "The table of readings")
-        row, stamps = time, np.arange(len(unique))
+        row: Indices = time
+        stamps: Indices = np.arange(len(unique))
         if len(time) and np.bincount(time * width + sensor).max() > 1:
             row, stamps = _rows(time, _passes(time, sensor))
             limits.VALUES.check(len(stamps) * width, "The table of readings")
         known = np.isfinite(value)
         cell, size = (row * width + sensor)[known], len(stamps) * width
         counts = np.bincount(cell, minlength=size)
-        for k in np.flatnonzero(counts > 1):
+        for k in np.flatnonzero(counts > 1).tolist():
             self.merged[self._sensors[k % width].name] += int(counts[k]) - 1
         with np.errstate(invalid="ignore"):
             means = np.bincount(cell, value[known], minlength=size) / counts

@@ -132,7 +132,7 @@ class Screen:
         """A voltmeter that reads nothing may be right, unless one behind it shows a supply."""
         doubt = np.zeros(len(readings), dtype=bool)
         alive = self._voltmeters & (readings >= _DEAD_PU)
-        for sensor in np.flatnonzero(dead.any(0)):
+        for sensor in np.flatnonzero(dead.any(0)).tolist():
             doubt |= dead[:, sensor] & ~alive[:, self._fed_through(sensor)].any(1)
         return doubt
 

@@ -5,6 +5,7 @@ Each takes what torch's does, as far as the estimator uses it.
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from operator import index
 from types import SimpleNamespace
 from typing import Any
 
@@ -27,8 +28,8 @@ def _addcmul(z: Any, x: Any, y: Any, value: float = 1) -> Symbol:
     return formula("addmul" if value > 0 else "submul", z, x, y)
 
 
-def _pow(x: Symbol, exponent: float) -> Symbol:
-    return x.sqrt() if exponent == 0.5 else reduce(OPERATIONS["mul"], [x] * {2: 2, 3: 3}[exponent])
+def _pow(x: Symbol, exponent: Any) -> Symbol:
+    return x.sqrt() if exponent == 0.5 else reduce(OPERATIONS["mul"], [x] * index(exponent))
 
 
 def _clamp(x: Symbol, min: Any = None, max: Any = None) -> Symbol:
@@ -92,9 +93,9 @@ def _addmm(bias: Any, x: Any, y: Any, alpha: float = 1) -> Symbol:
     return _matmul(x, y if alpha == 1 else y * alpha, bias)
 
 
-def _rows_of(table: torch.Tensor, index: Symbol) -> Symbol:
-    """table[index], as a product with a row that is 1 at the index."""
-    return formula("eq", index[..., None], np.arange(len(table))) @ table
+def _rows_of(table: torch.Tensor, place: Symbol) -> Symbol:
+    """table[place], as a product with a row that is 1 at that place."""
+    return _matmul(formula("eq", place[..., None], np.arange(len(table))), table)
 
 
 def _join(join: Callable[..., np.ndarray], parts: Sequence[Any], dim: int = 0) -> Symbol:
@@ -154,15 +155,11 @@ OPERATIONS |= {name: partial(formula, name) for name in _DIRECT}
 OPERATIONS |= dict.fromkeys(_SAME, lambda x, *_: x.like(x.values) if isinstance(x, Symbol) else x)
 OPERATIONS |= {
     "add": _add,
-    "truediv": partial(formula, "div"),
     "round": partial(formula, "rint"),
     "neg": lambda x: 0 - x,
     "square": lambda x: x * x,
     "pow": _pow,
     "gt": lambda x, y: formula("lt", y, x),
-    "and": partial(formula, "mul"),
-    "or": partial(formula, "maximum"),
-    "invert": lambda x: 1 - x,
     "addcmul": _addcmul,
     "addcdiv": lambda z, x, y, value=1: _add(z, x / y, value),
     "lerp": lambda x, y, weight: _addcmul(x, y - x, weight),

@@ -13,10 +13,20 @@ OPERATIONS: dict[str, Callable[..., Any]] = {}
 """By torch's name, as a function or as a method. `operations` fills it."""
 
 
+def _operator(name: str, reflected: bool = False) -> Callable[..., "Symbol"]:
+    return lambda *operands: _operation(name)(*(operands[::-1] if reflected else operands))
+
+
 class Symbol:
     """An array of values on a tape. Every value is a float32, whatever type torch would give it."""
 
     dtype, device = torch.float32, torch.device("cpu")
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __matmul__, __pow__, __neg__ = _operator("matmul"), _operator("pow"), _operator("neg")
+    __lt__, __gt__, __and__ = _operator("lt"), _operator("gt"), _operator("mul")
 
     def __init__(self, tape: Tape, values: np.ndarray) -> None:
         self.tape, self.values = tape, np.asarray(values)
@@ -93,14 +103,3 @@ def _operation(name: str) -> Callable[..., Any]:
         raise NotImplementedError(
             f"torch's {name} cannot be traced: add it to operations."
         ) from None
-
-
-def _operator(name: str, reflected: bool) -> Callable[..., Symbol]:
-    return lambda *operands: _operation(name)(*(operands[::-1] if reflected else operands))
-
-
-for _name in ("add", "sub", "mul", "truediv", "matmul", "pow", "and", "or"):
-    setattr(Symbol, f"__{_name}__", _operator(_name, False))
-    setattr(Symbol, f"__r{_name}__", _operator(_name, True))
-for _name in ("lt", "gt", "neg", "invert"):
-    setattr(Symbol, f"__{_name}__", _operator(_name, False))

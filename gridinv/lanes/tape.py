@@ -93,9 +93,9 @@ class Tape:
         return results
 
     def finish(self) -> Program:
-        """Drop what no store needs, and let each value's register serve again after its last use."""
+        """Drop what no store needs, and use each value's register again after its last use."""
         last = np.full(self._values, -1)
-        steps = []
+        steps: list[tuple[_Step, np.ndarray]] = []
         for step in reversed(self._steps):
             if step.name == "store" or (last[step.results] >= 0).any():
                 fresh = step.operands[last[step.operands] < 0]

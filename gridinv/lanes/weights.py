@@ -55,7 +55,7 @@ def _tiled(matrix: np.ndarray, inner: Packed | None) -> Packed:
     size = np.abs(matrix)
     kept = np.where(size > np.maximum(_ZERO * size.max(0), 1e-30), matrix, 0).astype(np.float32)
     kept = np.pad(kept, [(0, 0), (0, -matrix.shape[1] % TILE)]).reshape(len(matrix), -1, TILE)
-    used = kept.any(2)
+    used = np.count_nonzero(kept, axis=2) > 0
     used[0] |= ~used.any(0)  # the machine's loops run at least once
     rows = [np.flatnonzero(column) for column in used.T]
     return Packed([(own, kept[own, k]) for k, own in enumerate(rows)], inner, matrix.shape[1])

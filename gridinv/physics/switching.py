@@ -28,9 +28,19 @@ def plausible_states(grid: Grid) -> list[Flags]:
         for switch in _on_rings(graph, loop, tie):
             state = loop.copy()
             state[switch] = False
-            if live_nodes(grid, state)[needed].all():
+            if live_nodes(grid, state)[needed].all() and not _moves_only(grid, tie, switch):
                 states.setdefault(state.tobytes(), state)
     return list(states.values())
+
+
+def _moves_only(grid: Grid, tie: list[int], switch: int) -> bool:
+    """Whether the switch is at the tie's own other end, so that the same line stays open."""
+    ends = [
+        {node for k in group for pole in grid.switches[k].poles for node in pole}
+        for group in (tie, [switch])
+    ]
+    hidden = [{node for node in own if grid.nodes[node].hidden} for own in ends]
+    return any(hidden[0] & set(b.nodes) and hidden[1] & set(b.nodes) for b in grid.branches)
 
 
 def _zones(grid: Grid) -> nx.Graph:
