@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from gridinv.estimator.model import Model
 
 _MOST_LINES = 12
-_NOTABLE = 1.5  # times the stated noise, or its inverse
 _DATA_SUFFIXES = (".csv", ".json", ".dss", ".xlsx", ".parquet")
 
 
@@ -71,7 +70,6 @@ def train(
             ("History", recorded),
             ("Domains", few(model.domains, _MOST_LINES)),
             ("Bound", _bound(model)),
-            ("Sensors", _calibration(model) if recorded else ""),
             ("Notes", "\n".join([*notes, *model.notes])),
             ("Trained", f"in {seconds:.0f} s on {model.device}"),
             ("Written", output),
@@ -91,20 +89,3 @@ def _bound(model: "Model") -> str:
     return (
         f"DipDNN's bi-Lipschitz constant is at most {max(bounds):,.1f}, certified" if bounds else ""
     )
-
-
-def _calibration(model: "Model") -> str:
-    """The sensors that the history shows to be off by more than their stated noise, or noisier."""
-    lines = []
-    for sensor, (bias, noise) in zip(
-        model._knowledge.sensors, model.calibration.to_numpy(), strict=True
-    ):
-        stated, unit = sensor.std_dev / sensor.scale, f" {sensor.unit}".rstrip()
-        findings = []
-        if abs(bias) > stated:
-            findings.append(f"reads {abs(bias):.3g}{unit} too {'high' if bias > 0 else 'low'}")
-        if not 1 / _NOTABLE < noise / stated < _NOTABLE:
-            findings.append(f"has a std_dev of {noise:.3g}{unit}, not {stated:.3g}")
-        if findings:
-            lines.append(f"{sensor.name} {' and '.join(findings)}")
-    return few(lines, _MOST_LINES, "; see Model.calibration") or "no bias or unusual noise found"
