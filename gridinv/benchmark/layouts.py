@@ -27,8 +27,8 @@ def sparse_sensors(grid: Grid) -> list[Sensor]:
     """Voltage at the sources and at a tenth of the buses, and P and Q on a few lines.
 
     Each voltmeter goes to the bus that is farthest from all so far, so the ends come first. P and
-    Q are read at the head of each feeder, and then on whichever line best halves the load of a
-    stretch between meters.
+    Q are read at each substation transformer and feeder head, and then on whichever line
+    best halves the load of a stretch between meters.
     """
     graph = nx.Graph(fixed_edges(grid))
     graph.add_edges_from(pole for s in grid.switches if s.closed for pole in s.poles)
@@ -56,7 +56,7 @@ def _flow_meters(grid: Grid, tree: nx.DiGraph) -> list[Sensor]:
     network = Network(grid)
     flows = branch_flows(network, power_flow(network, grid.nominal[None]).x)
     power = np.hypot(flows.p_mw[0], flows.q_mvar[0])
-    sending = np.flatnonzero(np.array(flows.side) == "from")
+    sending = np.flatnonzero(np.isin(flows.side, ["from", "hv"]))
     carried = np.bincount(flows.branch[sending], power[sending], len(grid.branches)).astype(float)
     lines = {
         k: max(branch.nodes, key=lambda node: len(nx.ancestors(tree, node)))
@@ -68,15 +68,17 @@ def _flow_meters(grid: Grid, tree: nx.DiGraph) -> list[Sensor]:
     metered = [k for k in lines if not above[k]]
     for _ in range(min(max(round(_TRUNK_METERS * len(lines)), 2), len(lines) - len(metered))):
         metered.append(_best_split(carried, above, metered))
-    return [
-        Sensor(f"{q}_{index}{phase}", q, "line", index, noise, "from", phase)
-        for k in sending[np.isin(flows.branch[sending], metered)]
-        for index, phase in [
-            (grid.branches[flows.branch[k]].index, grid.nodes[flows.node[k]].phase)
-        ]
-        for noise in [_SCADA_SHARE * max(power[k], _IDLE * carried.max())]
-        for q in "pq"
-    ]
+    for k, branch in enumerate(grid.branches):
+        fed = branch.kind.startswith("trafo") and branch.nodes[0] in tree
+        if fed and not line_of.keys() & {branch.nodes[0], *nx.ancestors(tree, branch.nodes[0])}:
+            metered.append(k)  # a substation's transformer
+    sensors = []
+    for k in sending[np.isin(flows.branch[sending], metered)]:
+        branch, phase = grid.branches[flows.branch[k]], grid.nodes[flows.node[k]].phase
+        noise = _SCADA_SHARE * max(power[k], _IDLE * carried.max())
+        site = branch.kind, branch.index, noise, flows.side[k], phase
+        sensors += [Sensor(f"{q}_{branch.kind}_{branch.index}{phase}", q, *site) for q in "pq"]
+    return sensors
 
 
 def _best_split(carried: Reals, above: dict[int, set[int]], metered: list[int]) -> int:

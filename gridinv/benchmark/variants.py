@@ -29,6 +29,7 @@ Variant = Callable[[Trial], Reals]
 _FEWEST_SAMPLES = 20
 _OFFSET_SAMPLES = 500
 # The plain network: its hidden width, its batch, and the peak of its learning rate.
+# On validation data, three and eight times that rate do no better.
 _WIDTH, _BATCH, _RATE = 192, 256, 5e-3
 
 
