@@ -25,6 +25,8 @@ _FALSE_ALARM_Z = 3.29
 _SETTLED_STEP = 1.5
 # After a step this large, the iteration is going nowhere and its evidence means nothing.
 _WILD_STEP = 300.0
+# Where a move and a bad reading explain a sample equally well, it is a move: by this many nats.
+_UNMOVED_HANDICAP = 5.0
 # Passes with the settings relaxed, and then with them whole, when the answer must be exact.
 _EXACT_PASSES = (4, 1)
 
@@ -100,6 +102,12 @@ def intervene(
     freedom = variance.sum(-1).clamp(min=1)
     lenient = unexplained.lerp(misfit.detach(), 1 / HEAVY_TAILS)
     fits = (lenient < _limit(observed.count)) & (unexplained < _limit(freedom)) & (excess < 0)
+    if exact and len(settings):
+        # A setting may have moved only to meet a bad reading half way, and so hides which it is.
+        unmoved = observed.fill(r + correction) @ encoder.noise[:, :count]
+        other, suspect = (encoder.doubt + 0.5 * unmoved.detach().square() / variance).max(1)
+        other = other - log_sum - _UNMOVED_HANDICAP
+        excess, culprit = excess.maximum(other), suspect.where(other > excess, culprit)
     settled = stride < _SETTLED_STEP
     others = torch.arange(choice.states, device=encoder.centre.device) != choice.state
     return table_of(

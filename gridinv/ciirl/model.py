@@ -86,8 +86,8 @@ class CIIRL(nn.Module):
         some = self.prepare(readings[: _NAMING_A_CLUSTER * count].to(self.state_prior))
         self.runner = Runner(compiled=False)  # each function runs once, so compiling would not pay
         tried = self.shortlist(some, most=2 * _MOST_TRIED)[0]
-        evidence = self.do(some, tried, exact=True).states - self.state_prior.log()
-        self.proposal.name(some.values, evidence.softmax(1))
+        evidence = self.do(some, tried, exact=True, regime=self.widest).states
+        self.proposal.name(some.values, (evidence - self.state_prior.log()).softmax(1))
         self.runner = Runner()
         report(1)
 
@@ -155,6 +155,7 @@ class CIIRL(nn.Module):
         tried: np.ndarray,
         *,
         exact: bool = False,
+        regime: int | None = None,
         listen: bool = False,
         given: tuple[Tensor, Tensor] | None = None,
     ) -> Posterior:
@@ -163,6 +164,7 @@ class CIIRL(nn.Module):
         Args:
             tried: A mask (samples, states), with at least one state for each sample.
             exact: Iterate further, and try the widest regime as well as the likeliest.
+            regime: The only one to try.
             listen: Fill in `Posterior.message`.
             given: The probabilities of the states and of the settings, to use as they are.
         """
@@ -174,7 +176,7 @@ class CIIRL(nn.Module):
         width = table_width(where)
         table = new_table(len(sample), width, sample.values)
         seen = np.zeros(len(sample), dtype=bool)
-        for choice, rows in self._choices(sample, tried, exact and given is None):
+        for choice, rows in self._choices(sample, tried, regime, exact and given is None):
             encoder = self.encoder(choice.state, choice.regime)
             function = partial(intervene, self.decoder, encoder, choice, exact, listen)
             key = (choice.state, choice.regime, exact, listen, given is None)
@@ -218,12 +220,15 @@ class CIIRL(nn.Module):
         return Choice(state, regime, self._log_prior[state][regime], len(self._log_prior), widest)
 
     def _choices(
-        self, sample: Sample, tried: np.ndarray, widest_too: bool
+        self, sample: Sample, tried: np.ndarray, only: int | None, widest_too: bool
     ) -> Iterator[tuple[Choice, np.ndarray]]:
         """Each state and regime to try, with the samples to try it on."""
         widest_too &= len(self._log_prior[0]) > 1
         for state in np.flatnonzero(tried.any(0)).tolist():
             rows = np.flatnonzero(tried[:, state])
+            if only is not None:
+                yield self._choice(state, only), rows
+                continue
             if widest_too:
                 yield self._choice(state, self.widest), rows
             table = new_table(len(rows), 1, sample.values)

@@ -13,6 +13,9 @@ from gridinv.ciirl.posterior import IMPOSSIBLE
 # Hundreds of readings are projected to this many features before they are clustered.
 FEATURES = 32
 _REGIME_FEATURES = 20
+_NAMING_ROUNDS = 4
+# The share of any cluster that each state is allowed, though none was seen.
+_STRAY = 1e-5
 # The regime is chosen on the tangent alone, so noise is widened to cover what that leaves out.
 _REGIME_NOISE = 4.0
 
@@ -64,11 +67,17 @@ class StateProposal(nn.Module):
         tensors |= {f"clusters.{name}": tensor for name, tensor in found.state_dict().items()}
         return cls(tensors | {"table": centre.new_ones(len(found), 1)})
 
-    def name(self, readings: Tensor, states: Tensor) -> None:
-        """Set p(state | U) from the probability of each state for each of these readings."""
-        joint = self.membership(readings).T @ states
-        joint = joint + 1e-4 * joint.sum(1, keepdim=True) / states.shape[1] + 1e-12
-        self.table = joint / joint.sum(1, keepdim=True) / (joint.sum(0) / joint.sum())
+    def name(self, readings: Tensor, likelihood: Tensor) -> None:
+        """Fit p(state | U) to the likelihood of each state for each of these readings."""
+        membership = self.membership(readings)
+        table = torch.ones_like(membership[0, :, None] * likelihood[0])
+        for _ in range(_NAMING_ROUNDS):
+            joint = table * (
+                membership.T @ (likelihood / (membership @ table * likelihood).sum(1, True))
+            )
+            joint = joint + _STRAY * joint.sum(1, keepdim=True) + 1e-12
+            table = joint / joint.sum(1, keepdim=True)
+        self.table = table / (joint.sum(0) / joint.sum())
 
     def fill(self, readings: Tensor, places: Tensor) -> Tensor:
         """The readings with a rough guess in each gap."""

@@ -23,7 +23,7 @@ MOST_STATES = 64
 # Training takes longer for each state of a large grid, so it keeps fewer: this many at least,
 _FEWEST_STATES = 12
 # and as many as make up this number of loads.
-_LOADS_IN_ALL = 12_000
+_LOADS_IN_ALL = 16_000
 # The prior probability that no switch has moved.
 _NORMAL = 0.95
 # States whose readings differ by less than this χ², under the same loads, are as one.
@@ -42,12 +42,14 @@ class Domain:
         probability: The prior probability of all of them.
         share_closed: The probability that each switch is closed, given one of them.
         blur: The variance that they add to each magnitude and then to each angle.
+        rough: The sensors could tell some of them apart, if the model had room for them.
     """
 
     closed: Flags
     probability: float
     share_closed: Reals
     blur: Reals
+    rough: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,8 @@ def find_domains(
             )
     prior = np.full(len(usable), (1 - _NORMAL) / max(len(usable) - 1, 1))
     prior[0] = _NORMAL
-    return [_merge(usable, prior * (leader == k), k) for k in np.unique(leader)], notes
+    rough = leader[distance >= _TOLD_APART]
+    return [_merge(usable, prior * (leader == k), k, k in rough) for k in np.unique(leader)], notes
 
 
 def unsolvable(grid: Grid) -> GridError:
@@ -175,10 +178,10 @@ def _leaders(trials: list[_Trial], most: int) -> tuple[np.ndarray, Reals]:
     return leader, distance
 
 
-def _merge(trials: list[_Trial], prior: Reals, leader: int) -> Domain:
+def _merge(trials: list[_Trial], prior: Reals, leader: int, rough: bool) -> Domain:
     members = np.flatnonzero(prior)
     weight = prior[members] / prior.sum()
     own, v = trials[leader], np.stack([trials[k].v for k in members])
     gaps = np.concatenate([np.abs(v) - np.abs(own.v), np.angle(v * own.v.conj(), deg=True)], 2)
     share_closed = weight @ np.array([trials[k].closed for k in members], dtype=float)
-    return Domain(own.closed, float(prior.sum()), share_closed, weight @ (gaps**2).mean(1))
+    return Domain(own.closed, float(prior.sum()), share_closed, weight @ (gaps**2).mean(1), rough)

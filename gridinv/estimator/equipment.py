@@ -9,8 +9,10 @@ from scipy.special import softmax
 from gridinv.estimator.outcome import SUSPECT, Outcome
 from gridinv.physics.arrays import Indices, Reals
 
-# A position counts as a change only once it is this probable, so that noise does not flicker.
-_SURE = 0.95
+# So that noise does not flicker, a position counts only if it is this probable twice running,
+SURE = 0.95
+# or this probable once.
+_CERTAIN = 0.9999
 
 
 @dataclass(frozen=True)
@@ -74,17 +76,22 @@ def changes(
     """Each move, at the first snapshot that is sure of it. `order` puts the rows in time order."""
     found = []
     for one in equipment:
-        sure = ((one.probability >= _SURE) & (outcome.status < SUSPECT)[:, None])[order]
         for k, name in enumerate(one.names):
-            steps = np.flatnonzero(sure[:, k])
-            seen = np.concatenate([one.normal[k : k + 1], one.position[order[steps], k]]).tolist()
-            if one.kind == "switch":
-                seen = ["closed" if closed else "open" for closed in seen]
-            for j in (
-                np.flatnonzero(np.array(seen[1:]) != np.array(seen[:-1])) if len(steps) else ()
-            ):
-                chance = one.probability[order[steps[j]], k]
-                found.append((steps[j], one.kind, name, seen[j], seen[j + 1], chance))
+            position, chance = one.position[order, k], one.probability[order, k]
+            steps = _believed(position, np.where(outcome.status[order] < SUSPECT, chance, 0))
+            seen = np.concatenate([one.normal[k : k + 1], position[steps]])
+            words = np.where(seen, "closed", "open") if one.kind == "switch" else seen
+            found += [
+                (steps[j], one.kind, name, *words[j : j + 2].tolist(), chance[steps[j]])
+                for j in np.flatnonzero(seen[1:] != seen[:-1])
+            ]
     columns = ["time", "kind", "name", "before", "after", "probability"]
     table = pd.DataFrame(sorted(found, key=lambda move: move[0]), columns=columns)
     return table.assign(time=time[order[table["time"].to_numpy(dtype=int)]])
+
+
+def _believed(position: np.ndarray, chance: Reals) -> Indices:
+    """The snapshots whose position is certain, or is sure and agrees with the next sure one."""
+    steps = np.flatnonzero(chance >= SURE)
+    confirmed = np.append(position[steps[:-1]] == position[steps[1:]], len(chance) == 1)
+    return steps[confirmed[: len(steps)] | (chance[steps] >= _CERTAIN)]

@@ -48,6 +48,7 @@ class LearnedEngine:
         self._like = self.decoder.like
         self._type = torch.empty(0, dtype=dtype).numpy().dtype
         self._idle = IdleLines(self.decoder)
+        self._rough = np.array([False] + [domain.rough for domain in knowledge.domains[1:]])
         self._blur = None
         if any(domain.blur.max() > _NO_BLUR for domain in knowledge.domains):
             self._blur = self.tensor(np.stack([domain.blur for domain in knowledge.domains]))
@@ -106,6 +107,8 @@ class LearnedEngine:
         fits[self._idle(readings, state)] = False
         robust[second.rows] = True
         rows, sensors = np.nonzero(second.struck)
+        # In a rough domain, a reading that disagrees more likely shows a state that was left out.
+        fits[second.rows[rows]] &= ~self._rough[state[second.rows[rows]]]
         return Answer(
             targets=targets,
             spread=spread,

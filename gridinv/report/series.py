@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from gridinv.errors import OptionError, listing
-from gridinv.estimator.equipment import _SURE
+from gridinv.estimator.equipment import SURE
 from gridinv.estimator.result import Result, time_order
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.grid import Label
@@ -210,7 +210,7 @@ def _devices(ax: Axes, axis: _TimeAxis, result: Result, lane: Callable[[str], in
         ("capacitor", result.capacitors, result.capacitor_probability),
     ):
         likeliest = table.iloc[order].astype(float)
-        sure = likeliest.mask(chance.to_numpy()[order] < _SURE)
+        sure = likeliest.mask(chance.to_numpy()[order] < SURE)
         sure = sure.mask(np.broadcast_to(failed[order, None], sure.shape)).ffill()
         moves = (sure.diff().abs() > 0).sum().to_numpy()
         for k in np.sort(np.argsort(-moves, kind="stable")[:_MOST_LANES]):
