@@ -19,7 +19,9 @@ from gridinv.ciirl.settings import Curvature, Settings
 # The size of a step is taken along the few directions that move the targets most.
 _STEP_DIRECTIONS = 4
 # Noise is near to Gaussian, but causes are not. The tests allow them this much more variance.
-HEAVY_TAILS = 2.5
+HEAVY_TAILS = 3.5
+# No regime is quite the true one, so what the readings leave open errs by this much more variance.
+_MISFIT = 1.3
 # The chance that one of a sound sample's readings stands out.
 _FALSE_OUTLIER = 3e-3
 
@@ -52,7 +54,7 @@ class Encoder:
         to_code = precision @ code.readings.T
         gain = to_code @ code.targets
         unexplained = code.targets[:, :spreads] - code.readings @ gain[:, :spreads]
-        variance = unexplained.square().sum(0) + gain[:, :spreads].square().sum(0)
+        variance = _MISFIT * unexplained.square().sum(0) + gain[:, :spreads].square().sum(0)
         effect = setting.targets[:, :spreads] - setting.readings @ gain[:, :spreads]
         step = gain[:, :spreads] * ((variance + 1e-3 * variance.median()) * spreads + 1e-30) ** -0.5
         sizes, directions = torch.linalg.eigh(step @ step.T)

@@ -17,9 +17,11 @@ from torch import Tensor, nn
 from gridinv.ciirl.gaps import times
 
 # The prior probability that nothing, one setting, a few and many have moved.
-_NOTHING, _ONE, _FEW, _MANY = 0.73, 0.14, 0.10, 0.03
+_NOTHING, _ONE, _FEW, _MANY = 0.72, 0.14, 0.10, 0.04
 # The chance that a setting has moved when a few have.
 _SOME = 0.25
+# The chance that a restless one has moved when many have.
+_NEARLY_ALL = 0.97
 # exp() of anything lower is as good as zero, and would be a slow denormal number.
 _FLOOR = -30.0
 # Expectation propagation: its rounds, the share of each update taken, and the least variance.
@@ -91,7 +93,7 @@ class Settings(nn.Module):
         moved = member * size * (values != 0)
         moved = moved / moved.sum(1, keepdim=True).clamp(min=1e-30)
         normal = member * (values == 0)
-        chance = [[_SOME] * count, [0.92 if s.restless else _SOME for s in settings]]
+        chance = [[_SOME] * count, [_NEARLY_ALL if s.restless else _SOME for s in settings]]
         prior = [_NOTHING, *[_ONE / max(count, 1)] * count, _FEW, _MANY]
         buffers = {
             "values": values,
