@@ -26,7 +26,7 @@ VALUES = Limit(
     "values to hold in memory at once",
     "Use fewer snapshots at a time. A CSV or Parquet file in time order streams at any length.",
 )
-GRID_BYTES = Limit(500_000_000, "bytes", "Split the grid into its feeders, or drop its results.")
+GRID_BYTES = Limit(250_000_000, "bytes", "Split the grid into its feeders, or drop its results.")
 SENSOR_BYTES = Limit(100_000_000, "bytes", "Check that it is the sensor table.")
 EXCEL_BYTES = Limit(200_000_000, "bytes", "Save it as CSV or Parquet.")
 EXCEL_UNZIPPED_BYTES = Limit(1_000_000_000, "bytes when unzipped", "Save it as CSV or Parquet.")
@@ -37,3 +37,4 @@ LEARNED_SIZE = Limit(
     "Use the method wls, which stays sparse, or split the grid into its feeders.",
 )
 LEARNED_SENSORS = Limit(4_000, "sensors", "Use the method wls, which stays sparse.")
+FEEDERS = Limit(100_000, "or more feeders", "Split the manifest.")

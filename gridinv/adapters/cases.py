@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gridinv import limits
 from gridinv.errors import GridError, SensorError, listing
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
@@ -92,7 +93,7 @@ def sensor_file(case_name: str, set_name: str | None = None) -> Path:
 
 def load_grid(case: Any) -> Grid:
     """The grid of a built-in name, a `.json` or `.dss` path, a pandapower network or a `Grid`."""
-    return case if isinstance(case, Grid) else open_case(case).grid
+    return open_case(case).grid
 
 
 def open_case(case: Any) -> Case:
@@ -100,6 +101,7 @@ def open_case(case: Any) -> Case:
     if isinstance(case, Grid):
         from gridinv.simulation.batched import solve_batched
 
+        limits.NODES.check(len(case.shown), f"Grid {case.name!r}")
         return Case(case, partial(solve_batched, case))
     if isinstance(case, str) and (known := list_cases().get(case)):
         opened = _open_file(known.path, known.name)
@@ -124,6 +126,7 @@ def _open_file(path: Path, name: str) -> Case:
         )
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an overlong name)
         raise GridError(f"{path}: there is no such file. Check the path.")
+    limits.GRID_BYTES.check(path.stat().st_size, path)
     if suffix == ".json":
         from gridinv.adapters.pandapower.files import read_net
 

@@ -13,11 +13,11 @@ from gridinv.errors import LimitError, ReadingError, SensorError
 from gridinv.estimator.long import Pivot
 from gridinv.estimator.names import Names
 from gridinv.estimator.readings import align
-from gridinv.io import readings as reading_files
-from gridinv.io import sensors as sensor_files
 from gridinv.io.header import known_cells
 from gridinv.io.numbers import Numbers
+from gridinv.io.readings import read_snapshots
 from gridinv.io.rows import RowReader
+from gridinv.io.sensors import read_sensors, sensor_rows
 from gridinv.io.tables import located, open_table
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
@@ -42,9 +42,9 @@ def salvage_sensors(
         faults += error.problems
         told = "\n".join(error.problems)
     try:
-        rows = list(sensor_files._rows(source, "")) if source is not None else []
+        rows = list(sensor_rows(source, "")) if source is not None else []
         sound = [row for number, row in rows if f", row {number}, sensor " not in told]
-        sensors = sensor_files.read_sensors(pd.DataFrame(sound), grid) if sound else ()
+        sensors = read_sensors(pd.DataFrame(sound), grid) if sound else ()
     except (SensorError, LimitError):  # the table as a whole is at fault, and that is told
         return (), []
     return sensors, sorted({row["name"] for _, row in rows} - {s.name for s in sensors})
@@ -87,12 +87,7 @@ def _from_file(path: Path, pivot: "_Tolerant", numbers: Numbers, dayfirst: bool 
     scale = [sensor.scale for sensor in pivot.sound]
     table = open_table(path, lambda cells: known_cells(cells, pivot.names), ReadingError)
     reader = RowReader(table, pivot, numbers, dayfirst)
-    if reader.header.long:
-        pieces = reading_files._long(reader, pivot)
-    else:
-        pieces = reading_files._wide(reader, len(pivot.all))
-    sound = ((time, values[:, : len(scale)], done) for time, values, done in pieces)
-    ((time, values, _),) = reading_files._regrouped(sound, limits.VALUES.most)
+    ((time, values, _),) = read_snapshots(reader, pivot, len(scale), limits.VALUES.most)
     return Salvaged(time, values * scale, reader.notes())
 
 

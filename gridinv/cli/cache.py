@@ -7,6 +7,7 @@ cannot be read is made again, and one that cannot be written is done without.
 import hashlib
 import json
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -23,6 +24,7 @@ from gridinv.estimator.modelfile import FORMAT_VERSION, MODEL, read_records, wri
 T = TypeVar("T")
 
 _MOST_BYTES = 2_000_000_000  # past this, the entries that were used longest ago go
+_MOST_IDLE_SECONDS = 30 * 86_400  # so that the entries of another version go too
 _HASH_LENGTH = 32
 _ENTRIES = f"*-{'[0-9a-f]' * _HASH_LENGTH}.safetensors"
 _SOLVERS = ("pandapower", "OpenDSSDirect.py")
@@ -74,9 +76,9 @@ def _software() -> list[object]:
 
 
 def _prune() -> None:
-    total = 0
+    total, stale = 0, time.time() - _MOST_IDLE_SECONDS
     for path in sorted(folder().glob(_ENTRIES), key=lambda p: -p.stat().st_mtime):
-        if total > _MOST_BYTES:
+        if total > _MOST_BYTES or path.stat().st_mtime < stale:
             path.unlink()
         else:
             total += path.stat().st_size

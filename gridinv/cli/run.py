@@ -1,7 +1,8 @@
 """Carrying out `gridinv estimate`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -86,7 +87,8 @@ class _Extras:
         if self._request.report:
             self._whole = result
 
-    def write(self, tally: Tally) -> None:
+    def write(self, tally: Tally, notes: Sequence[str]) -> None:
+        """Write the files. The report opens with `notes`."""
         request = self._request
         if request.rejected:
             tables = [table for table in self._rejected if len(table)] or self._rejected
@@ -96,7 +98,8 @@ class _Extras:
         if request.report and self._whole:
             from gridinv.report import write_report  # loads matplotlib
 
-            write_report(self._whole, request.report, limits=request.limits)
+            outcome = replace(self._whole._outcome, notes=tuple(notes))
+            write_report(Result(outcome, self._whole._time), request.report, limits=request.limits)
 
 
 def _estimate(request: Request, feeder: Feeder, model: Model, day: Day | None) -> None:
@@ -115,12 +118,13 @@ def _estimate(request: Request, feeder: Feeder, model: Model, day: Day | None) -
             progress=None if piped and sys.stdout.isatty() else advance,
             each=extras,
         )
-    extras.write(tally)
-
     source = f"from {request.measurements}"
     if day:
         shift = "" if request.shift == "none" else f" under the shift {request.shift}"
         source = f"simulated{shift}, with the truth from {day.solver}"
+    origin = [f"The readings are {source}. None was measured."] if day else []
+    extras.write(tally, [*origin, *tally.notes])
+
     lines = summary(model, tally, source, str(errors or ""))
     files = request.file, request.rejected, request.changes, request.report
     lines.append(("Written", ", ".join(filter(None, files))))

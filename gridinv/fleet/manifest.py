@@ -23,7 +23,6 @@ COLUMNS = (
     "decimal",
 )
 SUMMARY = "fleet.csv"
-FEEDERS = limits.Limit(100_000, "or more feeders", "Split the manifest.")
 
 _SAFE_NAME = re.compile(r"\w([\w .+()-]*[\w+()-])?")
 _NAME_BYTES = 200  # file systems allow 255
@@ -75,7 +74,7 @@ def read_manifest(path: Path, output: Path) -> list[Feeder]:
                     "Give each feeder a name that differs in more than letter case."
                 )
             feeders.append(Feeder(name, path.absolute().parent, cells, output.absolute() / name))
-        FEEDERS.check(len(feeders), path)
+        limits.FEEDERS.check(len(feeders), path)
     if problems or not feeders:
         raise OptionError(*problems or [f"{path} has no feeders. Add a row for each."])
     return feeders

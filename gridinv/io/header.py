@@ -12,6 +12,7 @@ from gridinv.estimator.names import ROLES, Names, bare
 from gridinv.estimator.units import unit_named
 
 _BRACKETED = re.compile(r"(.*?)\s*[(\[]([^()\[\]]{1,40})[)\]]")
+_SHAPES = "The header must be time and the sensors' names, or time, name, value."
 
 
 def known_cells(cells: Sequence[str], names: Names) -> int:
@@ -64,9 +65,8 @@ class Header:
             self.spare = sorted(set(rest) & set(unnamed))
             found, problems = pivot.names.match([names[k] for k in self.values], "column")
             if not found or (problems and "time" not in self.roles):
-                problems.insert(
-                    0, "The header must be time and the sensors' names, or time, name, value."
-                )
+                foreign = all(pivot.names.find(names[k]) is None for k in self.values)
+                problems = [_SHAPES, *problems[: 1 if foreign else None]]
         if problems:
             raise ReadingError(*problems)
         self.sensors = np.array(found, dtype=np.intp)

@@ -81,15 +81,22 @@ def iter_readings(
     table = open_table(path, lambda cells: known_cells(cells, pivot.names), ReadingError)
     with located(table.path):
         reader = RowReader(table, pivot, Numbers(decimal), dayfirst)
-        pieces = _long(reader, pivot) if reader.header.long else _wide(reader, len(names))
-        silent, repeat = set(names), None
-        for times, values, done in _regrouped(pieces, rows):
+        silent, repeat, thin, count = set(names), None, 0, 0
+        for times, values, done in read_snapshots(reader, pivot, len(names), rows):
             silent &= set(unread(values, sensors))
             if repeat is None and times.has_duplicates:
                 repeat = times[times.duplicated()][0]
             notes = reader.notes()
             if repeat is not None:
                 notes.append(f"Some times occur twice, first {repeat}. Both snapshots are kept.")
+            held = np.isfinite(values).sum(axis=1)
+            thin, count = thin + (2 * held < len(names) - len(silent)).sum(), count + len(held)
+            if 2 * thin > count:
+                notes.append(
+                    f"{thin:,} of {count:,} snapshots have under half of the sensors' readings. "
+                    "Each distinct time is a snapshot: if readings that belong together are "
+                    "stamped seconds apart, round their times."
+                )
             if silent:
                 absent = listing(name for name in names if name in silent)
                 notes.append(f"These sensors have no readings: {absent}.")
@@ -100,7 +107,14 @@ Piece = tuple[pd.Index, Reals, float]
 """Times, readings as (snapshots, sensors), and the share of the file read."""
 
 
+def read_snapshots(reader: RowReader, pivot: Pivot, width: int, rows: int) -> Iterator[Piece]:
+    """A wide or long file's readings of the first `width` sensors, `rows` snapshots at a time."""
+    pieces = _long(reader, pivot) if reader.header.long else _wide(reader, width)
+    return _regrouped(((times, values[:, :width], done) for times, values, done in pieces), rows)
+
+
 def _wide(reader: RowReader, width: int) -> Iterator[Piece]:
+    width = max(width, int(reader.header.sensors.max(initial=0)) + 1)
     for rows in reader:
         limits.VALUES.check(len(rows.times) * width, "A block of the readings")
         values = np.full((width, len(rows.times)), np.nan).T

@@ -42,7 +42,7 @@ def read_sensors(source: str | Path | pd.DataFrame, grid: Grid) -> tuple[Sensor,
         SensorError: With every fault, by row.
     """
     where = "The sensor table" if isinstance(source, pd.DataFrame) else str(source)
-    rows = list(_rows(source, where))
+    rows = list(sensor_rows(source, where))
     if not rows:
         raise SensorError(f"{where} has no sensors. Add a row for each.")
     locator, numbers = Locator(grid), Numbers()
@@ -85,7 +85,7 @@ def _written_std_dev(sensor: Sensor) -> float:
     return next((choice for choice in choices if choice * sensor.scale == sensor.std_dev), own)
 
 
-def _rows(source: str | Path | pd.DataFrame, where: str) -> Iterator[tuple[object, Row]]:
+def sensor_rows(source: str | Path | pd.DataFrame, where: str) -> Iterator[tuple[object, Row]]:
     """Each row that is not empty: its number, and its text under each of `_COLUMNS`."""
     if isinstance(source, pd.DataFrame):
         named = source.index.name == "name" and "name" not in source

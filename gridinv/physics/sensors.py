@@ -148,6 +148,12 @@ class Locator:
         if (kind, key) in self._by_index:
             return self._by_index[kind, key]
         indices = sorted(self._by_name.get((kind, key), ())) if key else []
+        if len(indices) == 1 and key.isdecimal() and kind in self._renumbered:
+            raise SensorError(
+                f"no {kind} in service has the index {element}, though {kind} {indices[0]} has "
+                f"that name. In this grid some {kind} names are the indices of others, so every "
+                "number is taken as an index. Give indices in all rows."
+            )
         if len(indices) == 1:
             return self._by_index[kind, indices[0]]
         if indices:
@@ -159,14 +165,24 @@ class Locator:
         if not known:
             kinds = sorted({k for k, _ in self._by_index})
             raise SensorError(
-                f"the grid has no element of type {kind!r} in service, so none is {element!r}. "
-                f"Its types are {listing(kinds, most=20)}."
+                f"the grid has no element of type {kind!r} that is in service and can carry a "
+                f"sensor, so none is {element!r}. Use one of {listing(kinds, most=20)}, or remove "
+                "the sensor."
             )
         near = get_close_matches(key, known, n=1)
         raise SensorError(
             f"{kind} {element!r} is not in grid {self.grid.name!r}, or is out of service. "
             + (f"Did you mean {near[0]!r}?" if near else "Give its index or its name.")
         )
+
+    @cached_property
+    def _renumbered(self) -> set[str]:
+        """The kinds in which one element's name is another's index, as when names count from 1."""
+        return {
+            kind
+            for (kind, name), indices in self._by_name.items()
+            if (kind, name) in self._by_index and name not in indices
+        }
 
     def _side(self, branch: Branch, sensor: Sensor) -> str:
         buses = {

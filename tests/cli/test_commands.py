@@ -114,6 +114,24 @@ def test_a_full_cache_drops_only_its_own_oldest_entries(run, monkeypatch):
     assert Path("cache/mine.safetensors").exists()
 
 
+def test_the_cache_drops_entries_that_have_long_gone_unused(run):
+    cache.cached("day", 1, lambda: "old")
+    os.utime(next(Path("cache").iterdir()), (0, 0))
+    cache.cached("day", 2, lambda: "new")
+    cache.cached("day", 3, lambda: "newer")
+    assert [cache.cached("day", key, str) for key in (1, 2, 3)] == ["", "new", "newer"]
+
+
+def test_a_report_says_where_its_readings_came_from(run, toy_files):
+    run("estimate --model toy.safetensors --snapshots 1 --report made.html")
+    assert "The readings are simulated" in Path("made.html").read_text(encoding="utf-8")
+    readings = pd.read_csv("readings.csv").head(1)
+    readings.assign(**{readings.columns[1]: "No Data"}).to_csv("one.csv", index=False)
+    run(f"{TOY} one.csv --report read.html")
+    page = Path("read.html").read_text(encoding="utf-8")
+    assert "No Data" in page and "simulated" not in page
+
+
 def test_a_changed_grid_file_is_read_again(run):
     import pandapower as pp
 

@@ -249,3 +249,18 @@ def test_parquet_times_in_pandas_index(tmp_path, index):
 def test_follow_refuses_an_unknown_column():
     with pytest.raises(ReadingError, match="nearest is 'v1'"):
         next(follow(io.StringIO("time,v11,p0\n"), SENSORS))
+
+
+@pytest.mark.parametrize("seconds", [0, 1])
+def test_readings_stamped_seconds_apart_get_a_note(tmp_path, seconds):
+    sensors = [Sensor(f"v{k}", "v", "bus", k, 0.002) for k in range(3)]
+    rows = [f"2024-03-13 00:{m}:0{k * seconds},v{k},1.0" for m in (15, 30) for k in range(3)]
+    (tmp_path / "long.csv").write_text("\n".join(["time,name,value", *rows]))
+    notes = read_readings(tmp_path / "long.csv", sensors).notes
+    assert [note[:16] for note in notes] == ["6 of 6 snapshots"] * seconds
+
+
+def test_a_file_of_another_kind_gets_a_short_answer(read):
+    with pytest.raises(ReadingError, match="The header must be") as caught:
+        read("a,b,c,d\n1,2,3,4\n")
+    assert len(caught.value.problems) == 2

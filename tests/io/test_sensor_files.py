@@ -121,3 +121,15 @@ def test_all_faults_are_reported_by_row(read):
 def test_an_incomplete_table(read, text, part):
     with pytest.raises(SensorError, match=part):
         read(text)
+
+
+def test_a_number_is_not_an_index_in_one_row_and_a_name_in_the_next(read):
+    def named(first):
+        grid = toy_grid()
+        nodes = [replace(n, name=str(n.bus + first)) for n in grid.nodes]
+        return replace(grid, nodes=tuple(nodes))
+
+    last = toy_grid().labels.max()
+    assert read(f"{HEADER}v,v,bus,{last + 100},,0.01,,", named(100))[0].element == last + 100
+    with pytest.raises(SensorError, match=f"though bus {last} has that name"):
+        read(f"{HEADER}v,v,bus,{last + 1},,0.01,,", named(1))

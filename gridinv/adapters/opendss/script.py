@@ -12,6 +12,7 @@ from shutil import copyfile
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
+from gridinv import limits
 from gridinv.errors import GridError
 
 # Commands that write files, open windows or wait, and leave the circuit as it is.
@@ -85,9 +86,11 @@ class Script:
         executive = dss.Executive
         self._commands = [executive.Command(k + 1).lower() for k in range(executive.NumCommands())]
         self._running: list[Path] = []
+        self._bytes = 0
         self._words: dict[str, str] = {}
         self._buses: dict[str, str] = {}
         self._run(path)
+        self._count_nodes(path)
 
     def bus(self, name: str) -> str:
         """A bus's name as the user first wrote it."""
@@ -99,6 +102,8 @@ class Script:
 
     def _run(self, path: Path) -> None:
         try:
+            self._bytes += path.stat().st_size
+            limits.GRID_BYTES.check(self._bytes, f"The model, up to {path},")
             text = path.read_text(encoding="utf-8-sig", errors="backslashreplace")
         except OSError as error:
             raise GridError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
@@ -111,6 +116,12 @@ class Script:
                 reason = " ".join(str(error.args[-1]).split())
                 raise GridError(f"{path}, line {number}: {reason}") from error
         self._running.pop()
+
+    def _count_nodes(self, path: Path) -> None:
+        """Bring the list of buses up to date, and refuse too many before they are solved."""
+        if self._dss.Basic.NumCircuits():
+            self._dss.Text.Command("makebuslist")
+            limits.NODES.check(self._dss.Circuit.NumNodes(), path)
 
     def _do(self, line: str) -> None:
         command, rest = self._split(line)
@@ -150,10 +161,10 @@ class Script:
         for match in _DATA_PATH.finditer(options):
             self._move(match[1])
         self._dss.Text.Command(f"set {_DATA_PATH.sub('', options)}")
-        if solve and self._dss.Solution.Mode() == SNAPSHOT:
-            settle(self._dss)
-        elif solve:
-            self._dss.Text.Command("makebuslist")
+        if solve:
+            self._count_nodes(self._running[0])
+            if self._dss.Solution.Mode() == SNAPSHOT:
+                settle(self._dss)
 
     def _move(self, argument: str) -> None:
         """Change folder. One that is not on this machine was meant for the author's reports."""

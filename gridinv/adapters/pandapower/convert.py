@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import networkx as nx
 import numpy as np
 
+from gridinv import limits
 from gridinv.adapters.pandapower import injections
 from gridinv.adapters.pandapower.admittance import Admittances, Changer, Element
 from gridinv.adapters.pandapower.tables import (
@@ -51,6 +52,7 @@ def to_grid(net: Any, *, name: str = "") -> Grid:
 def convert(net: Any, *, name: str = "") -> Conversion:
     name = name or name_of(net) or "network"
     with guarded(name):
+        limits.NODES.check(len(net.bus), f"Grid {name!r}")
         return _Builder(*checked_copy(net, name)).build(name)
 
 

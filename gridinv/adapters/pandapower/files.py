@@ -8,9 +8,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from gridinv.errors import GridError, LimitError
-
-MOST_BYTES = 256 * 2**20
+from gridinv.errors import GridError
 
 # What pandapower writes from its data libraries: exact modules, as some others run code on import.
 _LIBRARIES = {
@@ -37,11 +35,6 @@ _NESTED = ("DataFrame", "Series", "GeoDataFrame", "pandapowerNet")
 def read_net(path: Path) -> Any:
     """The network in a file that `pandapower.to_json` wrote, less its controllers."""
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise LimitError(
-                f"{path} is larger than the limit of {MOST_BYTES // 2**20} MB for a grid. "
-                "Save it without profiles and results."
-            )
         text = json.dumps(_checked(path.read_text(encoding="utf-8-sig"), path))
     except OSError as error:
         raise GridError(f"{path} cannot be read: {error.strerror}.") from error
