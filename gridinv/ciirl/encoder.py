@@ -26,31 +26,55 @@ _MISFIT = 1.3
 _FALSE_OUTLIER = 3e-3
 
 
-class Encoder:
-    """The matrices of one state and regime, in the type and on the device of `like`.
+class Marginal:
+    """p(X | Zs) for the tangent (X₀, A, T), in the type and on the device of `like`.
 
     Attributes:
-        centre: X₀.
-        by_setting: T.
-        pull: r ↦ b, the slope of the settings' log likelihood.
-        code: r ↦ E[Zc].
-        noise: r ↦ E[noise], then the step that r causes in the targets, in standard deviations.
+        centre, by_setting: X₀ and T.
+        weight: W. `precision` is the same in float64.
+        pull: r ↦ b, the slope of the settings' log likelihood. `exact_pull` is in float64.
         doubt: The log odds that each reading is a gross error, before its residual is seen.
-        start, encode: [r, t] ↦ E[noise] and the causes.
-        gain: r ↦ the change in the targets.
-        variance: That of the targets, given the settings.
-        widening: The settings' variances ↦ what they add to it.
         log_det: −log det W.
     """
 
-    def __init__(self, tangent: Tangent, settings: Settings, spreads: int, like: Tensor) -> None:
-        def keep(tensor: Tensor) -> Tensor:
-            return tensor.to(like).contiguous()
+    def __init__(
+        self, centre: Tensor, by_code: Tensor, by_setting: Tensor, settings: Settings, like: Tensor
+    ) -> None:
+        lower = torch.linalg.cholesky(by_code.T @ by_code + torch.eye(len(centre)))
+        self.settings, self._like = settings, like
+        self.precision = precision = torch.cholesky_inverse(lower).to(like.device)
+        self.exact_pull = precision @ by_setting.T.to(like.device)
+        self.exact_curvature = (by_setting.to(like.device) @ self.exact_pull)[None]
+        self.curvature = settings.curvature(self.exact_curvature)
+        self.centre, self.by_setting = self._keep(centre), self._keep(by_setting)
+        self.weight, self.pull = self._keep(precision), self._keep(self.exact_pull)
+        self.noise_variance = self._keep(precision.diagonal())
+        from_noise = precision.square().sum(1) / precision.diagonal()
+        tolerance = HEAVY_TAILS - (HEAVY_TAILS - 1) * from_noise
+        self.doubt = self._keep(-0.5 * _outlier_limit(len(centre)) * tolerance)
+        self.log_det = float(2 * lower.diagonal().log().sum())
 
-        code, setting = tangent.by_code, tangent.by_setting
-        count = code.readings.shape[1]
-        lower = torch.linalg.cholesky(code.readings.T @ code.readings + torch.eye(count))
-        precision = torch.cholesky_inverse(lower)
+    def _keep(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._like).contiguous()
+
+
+class Encoder(Marginal):
+    """The same with the posterior of Zc, and of what follows from it.
+
+    Attributes:
+        code: r ↦ E[Zc].
+        start, encode: [r, t] ↦ E[noise] and the causes.
+        gain: r ↦ the change in the targets.
+        step: r ↦ the size of that change in standard deviations, in a few parts.
+        variance: That of the first `spreads` targets, given the settings.
+        effect: Each setting's on those, once Zc has made up for it.
+        widening: The settings' variances ↦ what they add to the variance.
+    """
+
+    def __init__(self, tangent: Tangent, settings: Settings, spreads: int, like: Tensor) -> None:
+        code, setting, keep = tangent.by_code, tangent.by_setting, self._keep
+        super().__init__(tangent.readings, code.readings, setting.readings, settings, like)
+        precision = self.precision.cpu()
         to_code = precision @ code.readings.T
         gain = to_code @ code.targets
         unexplained = code.targets[:, :spreads] - code.readings @ gain[:, :spreads]
@@ -58,77 +82,62 @@ class Encoder:
         effect = setting.targets[:, :spreads] - setting.readings @ gain[:, :spreads]
         step = gain[:, :spreads] * ((variance + 1e-3 * variance.median()) * spreads + 1e-30) ** -0.5
         sizes, directions = torch.linalg.eigh(step @ step.T)
-        step = (directions * sizes.clamp(min=0).sqrt())[:, -_STEP_DIRECTIONS:]
         no_noise = torch.zeros_like(setting.readings)
         encode = [[precision, to_code @ code.causes], [no_noise, setting.causes]]
 
-        self.settings, self.spreads = settings, spreads
-        self.precision = precision.to(like.device)
-        self.exact_pull = (precision @ setting.readings.T).to(like.device)
-        self.exact_curvature = (setting.readings.to(like.device) @ self.exact_pull)[None]
-        self.curvature = settings.curvature(self.exact_curvature)
-        self.centre, self.by_setting = keep(tangent.readings), keep(setting.readings)
-        self.pull, self.code = keep(self.exact_pull), keep(to_code)
-        self.noise = keep(torch.cat([precision, step], dim=1))
-        self.noise_variance = keep(precision.diagonal())
-        from_noise = precision.square().sum(1) / precision.diagonal()
-        self.doubt = keep(
-            -0.5 * _outlier_limit(count) * (HEAVY_TAILS - (HEAVY_TAILS - 1) * from_noise)
-        )
-        self.start = keep(torch.cat([torch.zeros(count), tangent.causes]))
+        self.spreads, self.code = spreads, keep(to_code)
+        self.step = keep((directions * sizes.clamp(min=0).sqrt())[:, -_STEP_DIRECTIONS:])
+        self.start = keep(torch.cat([torch.zeros(len(precision)), tangent.causes]))
         self.encode = keep(torch.cat([torch.cat(row, dim=1) for row in encode]))
         self.gain, self.variance = keep(gain), keep(variance)
         self.effect, self.widening = keep(effect), keep(effect.square())
-        self.log_det = float(2 * lower.diagonal().log().sum())
 
 
 class Observed:
-    """An encoder as it applies to one batch, whose readings may have gaps.
+    """A marginal as it applies to one batch, whose readings may have gaps.
 
     Attributes:
         count: How many readings each sample has.
     """
 
-    def __init__(self, encoder: Encoder, places: Tensor) -> None:
-        self.encoder = encoder
-        self.gaps = Gaps(encoder.precision, places) if places.shape[1] else None
-        self.curvature: Curvature = encoder.curvature
-        self.log_det: Tensor | float = encoder.log_det
-        self.count: Tensor | int = len(encoder.centre)
-        if self.gaps is not None:
-            self._lost = self.gaps.factor(encoder.exact_pull)
-            curvature = encoder.exact_curvature - self._lost.mT @ self._lost
-            self.curvature = encoder.settings.curvature(curvature)
-            self.log_det = (encoder.log_det + self.gaps.log_det).to(encoder.centre.dtype)
-            self.count = len(encoder.centre) - self.gaps.count
+    def __init__(self, marginal: Marginal, places: Tensor) -> None:
+        self._marginal = marginal
+        self._gaps = Gaps(marginal.precision, places) if places.shape[1] else None
+        self.curvature: Curvature = marginal.curvature
+        self.log_det: Tensor | float = marginal.log_det
+        self.count: Tensor | int = len(marginal.centre)
+        if self._gaps is not None:
+            self._lost = self._gaps.factor(marginal.exact_pull)
+            curvature = marginal.exact_curvature - self._lost.mT @ self._lost
+            self.curvature = marginal.settings.curvature(curvature)
+            self.log_det = (marginal.log_det + self._gaps.log_det).to(marginal.centre.dtype)
+            self.count = len(marginal.centre) - self._gaps.count
 
     def fill(self, r: Tensor) -> Tensor:
-        return r if self.gaps is None else self.gaps.fill(r)
+        return r if self._gaps is None else self._gaps.fill(r)
 
-    def variance(self, setting_variance: Tensor) -> Tensor:
+    def variance(self, encoder: Encoder, setting_variance: Tensor) -> Tensor:
         """The variance of the targets."""
-        encoder = self.encoder
-        if self.gaps is None:
-            return torch.addmm(encoder.variance, setting_variance, encoder.widening)
-        lost = self.gaps.factor(encoder.gain[:, : encoder.spreads])
+        variance = torch.addmm(encoder.variance, setting_variance, encoder.widening)
+        if self._gaps is None:
+            return variance
+        lost = self._gaps.factor(encoder.gain[:, : encoder.spreads])
         # A setting's effect is effect + shiftᵀ lost: with a reading gone, less of it is undone.
         shift = self._lost.to(lost.dtype)
+        if len(lost) == 1 < len(variance):
+            added = (encoder.effect + shift[0].T @ lost[0]).square() - encoder.widening
+            return torch.addmm(variance + lost.square().sum(1), setting_variance, added)
         weighted = shift * setting_variance[:, None, :]
-        if len(lost) == 1:
-            widening = (encoder.effect + shift[0].T @ lost[0]).square()
-            return torch.addmm(encoder.variance + lost.square().sum(1), setting_variance, widening)
-        partner = torch.baddbmm(lost + 2 * (weighted @ encoder.effect), weighted @ shift.mT, lost)
-        added = encoder.variance + (lost * partner).sum(1)
-        return torch.addmm(added, setting_variance, encoder.widening).clamp(min=0)
+        partner = torch.baddbmm(lost + (2 * weighted) @ encoder.effect, weighted @ shift.mT, lost)
+        return variance + (lost * partner).sum(1)
 
     def noise_variance(self, exact: bool) -> Tensor:
         """The variance of E[noise]. Unless `exact`, the bound that ignores the gaps."""
-        variance = self.encoder.noise_variance
-        if self.gaps is None or not exact:
+        variance, precision = self._marginal.noise_variance, self._marginal.precision
+        if self._gaps is None or not exact:
             return variance
-        lost = self.gaps.factor(self.encoder.precision).square().sum(1)
-        kept = (self.encoder.precision.diagonal() - lost).to(variance.dtype)
-        return torch.maximum(kept, 1e-4 * variance)
+        kept = precision.diagonal() - self._gaps.factor(precision).square().sum(1)
+        return torch.maximum(kept.to(variance.dtype), 1e-4 * variance)
 
 
 def _outlier_limit(readings: int) -> float:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gridinv.ciirl.decoder import Decoder
-from gridinv.ciirl.encoder import HEAVY_TAILS, Encoder, Observed
+from gridinv.ciirl.encoder import HEAVY_TAILS, Encoder, Marginal, Observed
 from gridinv.ciirl.gaps import times
 from gridinv.ciirl.posterior import DIVERGED, IMPOSSIBLE, root, table_of
 
@@ -86,8 +86,7 @@ def intervene(
 
     decoded, targets = decoder.finish(choice.state, causes, memory)
     correction = observed.fill(readings - decoded - noise)
-    caused = correction @ encoder.noise
-    noise, step = noise + caused[:, :count], caused[:, count:]
+    noise, step = torch.addmm(noise, correction, encoder.weight), correction @ encoder.step
     misfit = torch.linalg.vecdot(noise, rest + correction)
     bent = times(t, curvature.matrix)
     at_mean = torch.linalg.vecdot(t, torch.add(pull, bent, alpha=-0.5))
@@ -104,7 +103,7 @@ def intervene(
     fits = (lenient < _limit(observed.count)) & (unexplained < _limit(freedom)) & (excess < 0)
     if exact and len(settings):
         # A setting may have moved only to meet a bad reading half way, and so hides which it is.
-        unmoved = observed.fill(r + correction) @ encoder.noise[:, :count]
+        unmoved = observed.fill(r + correction) @ encoder.weight
         other, suspect = (encoder.doubt + 0.5 * unmoved.detach().square() / variance).max(1)
         other = other - log_sum - _UNMOVED_HANDICAP
         excess, culprit = excess.maximum(other), suspect.where(other > excess, culprit)
@@ -112,7 +111,7 @@ def intervene(
     others = torch.arange(choice.states, device=encoder.centre.device) != choice.state
     return table_of(
         mean=torch.addmm(targets, correction, encoder.gain),
-        spread=root(observed.variance(t_variance)),
+        spread=root(observed.variance(encoder, t_variance)),
         settings=probability,
         evidence=evidence,
         states=evidence[:, None].masked_fill(others, IMPOSSIBLE),
@@ -128,20 +127,20 @@ def intervene(
     )
 
 
-def glance(encoder: Encoder, choice: Choice, readings: Tensor, places: Tensor) -> Tensor:
+def glance(marginal: Marginal, log_prior: float, readings: Tensor, places: Tensor) -> Tensor:
     """A cheap look from the tangent alone, with the settings relaxed.
 
     Returns:
         Three columns: the log evidence, what striking out one reading would add, and that reading.
     """
-    observed = Observed(encoder, places)
-    r = observed.fill(readings - encoder.centre)
-    t = times(r @ encoder.pull, observed.curvature.covariance)
-    rest = observed.fill(r - t @ encoder.by_setting)
-    noise = rest @ encoder.noise[:, : r.shape[1]]
-    misfit = (noise * rest).sum(1) + (t / encoder.settings.relaxed_spread).square().sum(1)
-    relief, culprit = (encoder.doubt + 0.5 * noise.square() / observed.noise_variance(True)).max(1)
-    evidence = choice.log_prior - 0.5 * (misfit + observed.log_det)
+    observed = Observed(marginal, places)
+    r = observed.fill(readings - marginal.centre)
+    t = times(r @ marginal.pull, observed.curvature.covariance)
+    rest = observed.fill(r - t @ marginal.by_setting)
+    noise = rest @ marginal.weight
+    misfit = (noise * rest).sum(1) + (t / marginal.settings.relaxed_spread).square().sum(1)
+    relief, culprit = (marginal.doubt + 0.5 * noise.square() / observed.noise_variance(True)).max(1)
+    evidence = log_prior - 0.5 * (misfit + observed.log_det)
     return torch.stack([evidence, relief.clamp(min=0), culprit.to(evidence.dtype)], dim=1)
 
 

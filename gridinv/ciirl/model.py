@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from gridinv.ciirl.decoder import Decoder
-from gridinv.ciirl.encoder import Encoder
+from gridinv.ciirl.encoder import Encoder, Marginal
 from gridinv.ciirl.intervention import Choice, glance, intervene
 from gridinv.ciirl.posterior import IMPOSSIBLE, Posterior, columns, mix, table_width
 from gridinv.ciirl.proposal import RegimeProposal, StateProposal
@@ -69,6 +69,7 @@ class CIIRL(nn.Module):
         self._log_prior = (self.state_prior[:, None] * self.regime_prior).log().tolist()
         self.runner = Runner()
         self._encoders: dict[tuple[int, int], Encoder] = {}
+        self._marginals: dict[int, Marginal] = {}
         self._regimes: dict[int, RegimeProposal] = {}
 
     @torch.no_grad()
@@ -145,8 +146,10 @@ class CIIRL(nn.Module):
     @torch.no_grad()
     def glance(self, sample: Sample, state: int) -> Tensor:
         """`intervention.glance` in one state and the widest regime."""
-        choice = self._choice(state, self.widest)
-        function = partial(glance, self.encoder(state, self.widest), choice)
+        if state not in self._marginals:
+            sketch = self.decoder.sketch(state, self.widest)
+            self._marginals[state] = Marginal(*sketch, self.settings, self.state_prior)
+        function = partial(glance, self._marginals[state], self._log_prior[state][self.widest])
         return self._each(sample, ("glance", state), function, 3, False)
 
     def do(

@@ -108,6 +108,7 @@ class RegimeProposal:
         prior: The probability of each regime.
 
     Attributes:
+        usual: The mean of the readings in the commonest regime.
         typical: The covariance of the readings within a regime, on average.
         widest: The regime that rules out least.
     """
@@ -126,6 +127,7 @@ class RegimeProposal:
         whiten = [_inverse_root(axes.T @ covariance @ axes + noise) for covariance in covariances]
         shift = torch.cat([-c @ axes @ w for c, w in zip(centres, whiten, strict=True)])
         sharpness = torch.stack([w.diagonal().log().sum() for w in whiten])
+        self.usual = centres[int(prior.argmax())].to(prior)
         self.typical = average + torch.eye(len(average))
         self.widest = int(sharpness.argmin())
         self._axes = axes.to(prior).contiguous()

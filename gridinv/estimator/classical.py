@@ -1,21 +1,30 @@
 """The method `wls`: weighted least squares on the grid as it normally is."""
 
-import numpy as np
+from dataclasses import replace
+from functools import cached_property
 
-from gridinv.errors import OptionError
+import numpy as np
+import torch
+
+from gridinv.errors import GridError, OptionError
 from gridinv.estimator.answer import Answer
 from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.regimes import broad_regime
+from gridinv.estimator.learned import LearnedEngine
+from gridinv.estimator.regimes import broad_regime, standard_regimes
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.wls import WLS
+
+# Signs are checked on dense matrices, up to this many sensors × loads.
+_MOST_CHECKED = 500_000
 
 
 class ClassicalEngine:
     """Implements `Engine`, with each load's mean and spread as pseudo-measurements."""
 
     def __init__(self, knowledge: Knowledge) -> None:
+        self._knowledge = knowledge
         usual = broad_regime(knowledge.grid)
         meters = Meters(Network(knowledge.grid), knowledge.sensors)
         self._wls = WLS(meters, usual.mean, usual.spread)
@@ -40,5 +49,16 @@ class ClassicalEngine:
         )
 
     def flipped(self, readings: Reals) -> tuple[list[int], bool]:
-        """None are looked for: the robust solver rejects them, and the reason names the sign."""
-        return [], False
+        """As the learned methods do, which needs nothing learned. A large grid goes unchecked."""
+        try:
+            return self._sign_checker.flipped(readings) if self._sign_checker else ([], False)
+        except GridError:  # only Newton's method can solve this grid
+            return [], False
+
+    @cached_property
+    def _sign_checker(self) -> LearnedEngine | None:
+        known = self._knowledge
+        if len(known.sensors) * len(known.grid.loads) > _MOST_CHECKED:
+            return None
+        wide = replace(known, regimes=standard_regimes(known.grid))
+        return LearnedEngine(wide, torch.float64, torch.device("cpu"))

@@ -16,6 +16,7 @@ from gridinv.estimator.domains import unsolvable
 from gridinv.estimator.inverse import Inverse
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.polish import Polish, source_variables
+from gridinv.estimator.regimes import broad_regime
 from gridinv.physics.arrays import Phasors, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
@@ -48,11 +49,11 @@ class GridDecoder:
         own, prior = self.state(state), self.knowledge.regimes[regime]
         x, y = own.operating_point(prior.mean)
         slope = own.network.sensitivity(x, y)
-        readings, by_reading = own.linear_readings(x, y, slope)
-        slopes = [by_reading, own.by_cause, own.linear_targets(x, slope)]
+        readings, by_reading = own.linear_readings(x, y)
+        slopes = [by_reading, own.guess.by_cause, own.linear_targets(x, slope)]
         return Tangent(
             torch.from_numpy(readings + (prior.mean - y) @ by_reading),
-            torch.from_numpy(own.start + prior.mean @ own.by_cause),
+            torch.from_numpy(own.guess.start + prior.mean @ own.guess.by_cause),
             Effect(*(torch.from_numpy(prior.factor.T @ part) for part in slopes)),
             Effect(*(torch.from_numpy(part[self._moving]) for part in slopes)),
         )
@@ -71,8 +72,8 @@ class GridDecoder:
         self, state: int, causes: Tensor, memory: Tensor | None, exact: bool
     ) -> tuple[Tensor, Tensor | None]:
         own = self.state(state)
-        y, moved, linear, modes = causes.split(own.sizes, dim=1)
-        memory = own.bend(modes) if memory is None else memory
+        y, moved, linear, modes = causes.split(own.guess.sizes, dim=1)
+        memory = own.guess.bend(modes) if memory is None else memory
         drives = own.polish.drives(y, moved, linear + memory)
         if exact:
             drives = own.polish.drives(y, moved, own.polish.probes(drives))
@@ -81,51 +82,64 @@ class GridDecoder:
 
     def finish(self, state: int, causes: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
         own = self.state(state)
-        y, moved, linear, modes = causes.split(own.sizes, dim=1)
+        y, moved, linear, modes = causes.split(own.guess.sizes, dim=1)
         drives = own.polish.drives(
-            y, moved, linear + (own.bend(modes) if memory is None else memory)
+            y, moved, linear + (own.guess.bend(modes) if memory is None else memory)
         )
         return own.polish.readings(drives, y), own.polish.targets(drives, y)
 
 
-class StateDecoder:
-    """The decoder in one switching state.
+class Guess:
+    """The learned inverse of one switching state, as far as it predicts the probes.
 
     Attributes:
         start, by_cause: The causes are start + y @ by_cause.
         sizes: Those of their four parts.
-        dead: The magnitudes and angles, among the targets, of the nodes with no supply.
     """
 
-    def __init__(self, whole: GridDecoder, state: int) -> None:
-        knowledge, like = whole.knowledge, whole.like
-        grid, self.noise = knowledge.grid, knowledge.noise
-        self.network = network = Network(grid, knowledge.domains[state].closed)
-        self.meters = Meters(network, knowledge.sensors)
-        self.meters.centre = whole.meters.centre  # readings are unwrapped before the state is known
-        self.dead = np.flatnonzero(np.tile(~network.live[grid.shown], 2))
-        self.polish = Polish(self.meters, self.noise, whole.reference, like)
-        inverse = Inverse.restore(network, knowledge.inverses[state])
-        probes = slice(0, 2 * network.probe.shape[0])
-        self.centre = inverse.centre.numpy()
+    def __init__(self, network: Network, tensors: dict[str, Tensor], like: Tensor) -> None:
+        grid, inverse = network.grid, Inverse.restore(network, tensors)
+        centre, probes = inverse.centre.numpy(), slice(0, 2 * network.probe.shape[0])
         identity = np.eye(grid.layout.size)
         moved = identity[:, grid.layout.devices][:, network.device]
         slopes = [identity, moved, inverse.linear[:, probes].numpy(), inverse.into.numpy()]
         self.sizes = [slope.shape[1] for slope in slopes]
         self.by_cause = np.hstack(slopes)
-        at_centre = [
-            self.centre,
-            (self.centre - grid.nominal) @ moved,
-            inverse.base[probes].numpy(),
-        ]
-        self.start = np.concatenate([*at_centre, np.zeros(self.sizes[-1])])
-        self.start -= self.centre @ self.by_cause
+        at_centre = [centre, (centre - grid.nominal) @ moved, inverse.base[probes].numpy()]
+        self.start = np.concatenate([*at_centre, np.zeros(self.sizes[-1])]) - centre @ self.by_cause
         self._invert = inverse.network.prepared_inverse(like.dtype, like.device)
         self._out = inverse.out[:, probes].to(like).contiguous()
 
     def bend(self, modes: Tensor) -> Tensor:
         """What DipDNN's inverse adds to the probes that the linear part predicts."""
         return (self._invert(modes) - modes) @ self._out
+
+
+class StateDecoder:
+    """The decoder in one switching state. Its dense matrices are made when first needed.
+
+    Attributes:
+        centre: The inputs of an average day.
+        dead: The magnitudes and angles, among the targets, of the nodes with no supply.
+    """
+
+    def __init__(self, whole: GridDecoder, state: int) -> None:
+        known, self._whole = whole.knowledge, whole
+        self._learned = known.inverses[state] if known.inverses else {}
+        self.noise, self.network = known.noise, Network(known.grid, known.domains[state].closed)
+        self.meters = Meters(self.network, known.sensors)
+        self.meters.centre = whole.meters.centre  # readings are unwrapped before the state is known
+        self.dead = np.flatnonzero(np.tile(~self.network.live[known.grid.shown], 2))
+        learned = self._learned.get("centre")
+        self.centre = broad_regime(known.grid).mean if learned is None else learned.numpy()
+
+    @cached_property
+    def polish(self) -> Polish:
+        return Polish(self.meters, self.noise, self._whole.reference, self._whole.like)
+
+    @cached_property
+    def guess(self) -> Guess:
+        return Guess(self.network, self._learned, self._whole.like)
 
     def operating_point(self, mean: Reals) -> tuple[Phasors, Reals]:
         """A solved state and its inputs, at `mean` or as near as the grid can carry."""
@@ -138,16 +152,15 @@ class StateDecoder:
                 return x, y
         raise unsolvable(network.grid)
 
-    def linear_readings(self, x: Phasors, y: Reals, slope: Phasors) -> tuple[Reals, Reals]:
-        """The readings over their noise, and their derivative (inputs, sensors), given dx/dy."""
-        derivative = (self.meters.tangent(x) @ slope).real + self.meters.direct
-        return self.meters.read(x, y) / self.noise, derivative.T / self.noise
+    def linear_readings(self, x: Phasors, y: Reals) -> tuple[Reals, Reals]:
+        """The readings over their noise, and their derivative (inputs, sensors)."""
+        return self.meters.read(x, y) / self.noise, self.meters.sensitivity(x, y).T / self.noise
 
     @cached_property
     def average_readings(self) -> tuple[Reals, Reals]:
         """The readings over their noise as start + y @ slope, about the average load."""
         x, y = self.operating_point(self.centre)
-        readings, slope = self.linear_readings(x, y, self.network.sensitivity(x, y))
+        readings, slope = self.linear_readings(x, y)
         return readings - y @ slope, slope
 
     def linear_targets(self, x: Phasors, slope: Phasors) -> Reals:

@@ -27,6 +27,9 @@ def rejections(outcome: Outcome, time: pd.Index) -> pd.DataFrame:
     words = np.array([_WORDS[reason] for reason in Reason], dtype=object)[reasons]
     for factor, text in _FACTORS.items():
         explained = np.abs(value / factor - expected) < _NEAR * np.abs(expected)
+        whole = (reasons == Reason.UNIT) | (reasons == Reason.SIGN)  # one fault, so one reason
+        votes = np.bincount(columns[whole], explained[whole] - 0.5, len(sensors))
+        explained[whole] = votes[columns[whole]] >= 0
         words[explained & (reasons != Reason.FROZEN)] = text
     scale = np.array([sensor.scale for sensor in sensors])[columns]
     table = {

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gridinv.ciirl.model import CIIRL
+from gridinv.ciirl.sample import Sample
 
 # The share of the snapshots that must agree.
 _NEARLY_ALL = 0.85
@@ -22,7 +23,7 @@ _MOST_TRIED_SINGLY = 48
 
 def flipped_signs(ciirl: CIIRL, readings: Tensor, signed: Sequence[bool]) -> tuple[list[int], bool]:
     """The columns that seem flipped in a few dozen scaled readings, and whether that is certain."""
-    usual = ciirl.encoder(0, int(ciirl.regime_prior.argmax())).centre
+    usual = ciirl.regimes(0).usual
     against = (readings * usual.sign() < -_SIGNIFICANT).sum(0) / (~readings.isnan()).sum(0)
     left = (against > 0.5) & torch.tensor(signed, device=readings.device)
     found, certain = torch.zeros_like(left), True
@@ -30,7 +31,7 @@ def flipped_signs(ciirl: CIIRL, readings: Tensor, signed: Sequence[bool]) -> tup
         columns = left.nonzero()[:_MOST_TRIED_SINGLY, 0]
         singly = torch.nn.functional.one_hot(columns, len(left)).bool()
         trials = torch.cat([torch.zeros_like(left)[None], singly, left[None]]) | found
-        sample = ciirl.prepare(readings.where(~trials[:, None], -readings).flatten(0, 1))
+        sample = Sample.of(readings.where(~trials[:, None], -readings).flatten(0, 1))
         looks = [ciirl.glance(sample, state)[:, 0] for state in range(len(ciirl.state_prior))]
         evidence = torch.stack(looks).amax(0).view(len(trials), -1)
         gain = evidence[1:] - evidence[0]

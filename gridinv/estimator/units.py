@@ -11,7 +11,7 @@ from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Locator, Sensor
 
 _FACTORS = {
-    "v": {"pu": 1.0, "kV": 1.0, "V": 1e-3, "V120": 1 / 120},
+    "v": {"pu": 1.0, "kV": 1.0, "V": 1e-3, "%": 0.01, "V120": 1 / 120},
     "va": {"degree": 1.0, "rad": degrees(1)},
     "p": {"MW": 1.0, "kW": 1e-3, "W": 1e-6},
     "q": {"Mvar": 1.0, "kvar": 1e-3, "var": 1e-6},
@@ -27,6 +27,7 @@ _SPELLINGS = {
     **dict.fromkeys(("volt", "volts"), "V"),
     **dict.fromkeys(("amp", "amps"), "A"),
     "perunit": "pu",
+    "percent": "%",
 }
 
 _LIVE_PU = (0.8, 1.2)  # where the voltage of a live bus lies
@@ -122,6 +123,7 @@ def _voltage_fault(column: Reals, sensor: Sensor, locator: Locator | None) -> st
     gains: list[tuple[float, str | None]] = [
         (unit_scale(sensor, unit, locator) / sensor.scale, unit) for unit in units
     ]
+    gains.sort(key=lambda option: abs(level * option[0] - 1))
     for gain, unit in [*gains, (1e-3, None), (1e3, None), (1e-6, None), (1e6, None)]:
         if _share(column * gain, *_LIVE_PU) > 0.75:
             return f"which is {_times(gain)}. {_remedy(unit)}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,31 @@ from torch import Tensor
 from gridinv.lanes import operations  # noqa: F401  (it fills the table of operations)
 from gridinv.lanes.machine import LANES, REGISTER_BYTES, machine
 from gridinv.lanes.symbols import Symbol
-from gridinv.lanes.tape import Tape
+from gridinv.lanes.tape import Tape, TooLongError
 
 # Starting a thread pays once it has this many words of tape to run.
 _WORDS_A_THREAD = 400_000
+# A tape may hold this many values, and so many more for each column of its result.
+_MOST_VALUES, _MOST_VALUES_A_COLUMN = 100_000, 60
+
+
+def compile_rows(
+    function: Callable[..., Any], widths: Sequence[int], width: int
+) -> "Compiled | None":
+    """The compiled function, unless its tape would be too long to pay."""
+    try:
+        return Compiled(function, widths, _MOST_VALUES + _MOST_VALUES_A_COLUMN * width)
+    except TooLongError:
+        return None
 
 
 class Compiled:
     """`function`, which maps tables (samples, widths[k]) to one table, row by row."""
 
-    def __init__(self, function: Callable[..., Any], widths: Sequence[int]) -> None:
-        tape = Tape()
+    def __init__(
+        self, function: Callable[..., Any], widths: Sequence[int], most_values: float = inf
+    ) -> None:
+        tape = Tape(most_values)
         result = function(*(Symbol(tape, tape.load(k, n)[None]) for k, n in enumerate(widths)))
         tape.store(len(widths), result.values)
         self.width = result.shape[1]

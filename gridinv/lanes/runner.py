@@ -31,7 +31,7 @@ class Runner:
 
     def __init__(self, compiled: bool = True) -> None:
         self._enabled = compiled and find_spec("llvmlite") is not None
-        self._compiled: dict[Hashable, Compiled] = {}
+        self._compiled: dict[Hashable, Compiled | None] = {}
 
     def compiles(self, table: Tensor) -> bool:
         return (
@@ -51,11 +51,13 @@ class Runner:
         """Set the rows of `into` to `function` of the rows of `inputs`. No key: run in torch."""
         if key is not None and all(self.compiles(table) for table, _ in (*inputs, into)):
             if key not in self._compiled:
-                from gridinv.lanes.program import Compiled
+                from gridinv.lanes.program import compile_rows
 
-                self._compiled[key] = Compiled(function, [table.shape[1] for table, _ in inputs])
-            self._compiled[key]([*inputs, into])
-            return
+                widths = [table.shape[1] for table, _ in inputs]
+                self._compiled[key] = compile_rows(function, widths, into[0].shape[1])
+            if compiled := self._compiled[key]:
+                compiled([*inputs, into])
+                return
         table, rows = into
         size = max(
             _BATCH_VALUES.get(table.device.type, _BATCH_VALUES_ELSEWHERE) // table.shape[1], 256

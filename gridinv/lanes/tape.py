@@ -32,12 +32,16 @@ class Program:
     matrices: list[Packed]
 
 
+class TooLongError(Exception):
+    """The function is better left to torch, as when it factorises a large matrix."""
+
+
 class Tape:
     """Each method records a step, and returns an array of the numbers of its new values."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_values: float) -> None:
         self._steps: list[_Step] = []
-        self._values = 0
+        self._values, self._most_values = 0, most_values
 
     def load(self, table: int, columns: int) -> np.ndarray:
         return self._record("load", columns, np.empty(0, dtype=int), table)
@@ -88,6 +92,8 @@ class Tape:
     ) -> np.ndarray:
         results = np.arange(self._values, self._values + count)
         self._values += count
+        if self._values > self._most_values:
+            raise TooLongError
         if count or operands.size:
             self._steps.append(_Step(name, results, operands, detail))
         return results

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from gridinv.physics.arrays import Indices, Phasors, Reals
 from gridinv.physics.network import Network
@@ -98,3 +99,10 @@ class Meters:
             + by_voltage @ self.phasor[self.voltage_of]
             + by_current @ self.phasor[self.current_of]
         )
+
+    def sensitivity(self, x: Phasors, y: Reals) -> Reals:
+        """dh/dy at one solved snapshot, (sensors, inputs). It takes a solve for each sensor."""
+        by_state, by_input = self.network.tangent(x, y)
+        seen = self.tangent(x)
+        seen = sparse.vstack([seen.real.T, -seen.imag.T]).toarray()
+        return self.direct - (by_input.T @ splu(by_state.T.tocsc()).solve(seen)).T
