@@ -1,22 +1,61 @@
 """Models that are trained once for the whole suite."""
 
+from contextlib import contextmanager
+
 import pytest
 
 import gridinv
+from gridinv import api
+from gridinv.estimator.codec import digest, encode
+from gridinv.estimator.learning import learn
 from gridinv.io.sensors import sensor_table
 from tests.toy import toy_grid, toy_sensors
 
+_LEARNED = {}
+
+
+def _learn_once(grid, sensors, *, device, progress, **options):
+    key = digest(encode([grid, sensors, str(device), options]))
+    if key not in _LEARNED:
+        _LEARNED[key] = learn(grid, sensors, device=device, progress=progress, **options)
+    return _LEARNED[key]
+
+
+@contextmanager
+def _shared_training():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(api, "learn", _learn_once)
+        yield
+
+
+@pytest.fixture
+def shared_training():
+    """Within the test, a training that the suite has done already is not done again."""
+    with _shared_training():
+        yield
+
 
 @pytest.fixture(scope="session")
-def toy_model():
-    return gridinv.train(toy_grid(), sensor_table(toy_sensors()), device="cpu")
+def train_once():
+    """`gridinv.train` on the CPU, with identical trainings shared."""
+
+    def train(*arguments, **options):
+        with _shared_training():
+            return gridinv.train(*arguments, device="cpu", **options)
+
+    return train
 
 
 @pytest.fixture(scope="session")
-def ieee8_model():
-    return gridinv.train("ieee8", device="cpu")
+def toy_model(train_once):
+    return train_once(toy_grid(), sensor_table(toy_sensors()))
 
 
 @pytest.fixture(scope="session")
-def ieee123_model():
-    return gridinv.train("ieee123", device="cpu")
+def ieee8_model(train_once):
+    return train_once("ieee8")
+
+
+@pytest.fixture(scope="session")
+def ieee123_model(train_once):
+    return train_once("ieee123")

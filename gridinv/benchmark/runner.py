@@ -17,6 +17,7 @@ from gridinv.benchmark.parts import (
     ablations,
     faults,
     feeders,
+    history,
     inverse,
     physics,
     process,
@@ -54,6 +55,7 @@ PARTS = {
     "scale": Part(scale.tables, Bench.grids, slow=True),
     "process": Part(process.tables, Bench.grids, slow=True),
     "large": Part(process.large, Bench.grids, slow=True),
+    "history": Part(history.tables, slow=True),
     "timeseries": Part(timeseries.tables, slow=True),
     "placement": Part(placement.tables, Bench.grids, slow=True),
 }

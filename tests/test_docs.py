@@ -1,0 +1,78 @@
+"""Runs the manual: each page's Python blocks and console commands, in order, in an empty folder."""
+
+import re
+import shlex
+import textwrap
+from pathlib import Path
+
+import matplotlib
+import pytest
+from click.testing import CliRunner
+
+from gridinv.cli import commands
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^\$ (?:scripts/)?gridinv\b(.*)", re.MULTILINE)
+EXTRAS = ("mosaik", "mosaik_api_v3", "opendssdirect", "dask", "distributed")
+
+
+def steps(text):
+    """Each Python block, padded so that its line numbers are the page's, and each command."""
+    for block in BLOCK.finditer(text):
+        body = textwrap.dedent(block[3])
+        if block[2] == "python":
+            yield "\n" * text.count("\n", 0, block.start(3)) + body
+        elif block[2] == "console":
+            for line in COMMAND.findall(body.replace("\\\n", " ")):
+                yield shlex.split(line, comments=True)
+
+
+def run_command(words):
+    stdin = None
+    if "<" in words:
+        stdin = Path(words.pop(words.index("<") + 1)).read_text()
+        words.remove("<")
+    target = Path(words[-1]) if words[-2:-1] == [">"] else None
+    done = CliRunner().invoke(commands, words[:-2] if target else words, stdin, None, False)
+    assert done.exit_code == 0, f"gridinv {shlex.join(words)}\n{done.output}"
+    if target:
+        target.write_text(done.stdout)
+
+
+def test_the_steps_of_a_page_are_found_in_order():
+    page = "```console\n$ scripts/gridinv a \\\n -o 'b c'\nout\n```\n```sh\n$ gridinv no\n```\n"
+    assert list(steps(page + "```python\nx = 1\n```\n")) == [
+        ["a", "-o", "b c"],
+        9 * "\n" + "x = 1\n",
+    ]
+
+
+@pytest.mark.usefixtures("shared_training")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_page_runs(page, tmp_path, tmp_path_factory, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GRIDINV_CACHE", str(tmp_path_factory.getbasetemp() / "docs-cache"))
+    namespace = {"__name__": "__main__"}
+    try:
+        for step in steps(page.read_text(encoding="utf-8")):
+            if isinstance(step, str):
+                exec(compile(step, page, "exec"), namespace)
+            else:
+                run_command(step)
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRAS:
+            raise
+        pytest.skip(f"{error.name} is not installed")
+
+
+def test_every_link_between_pages_leads_to_a_file():
+    broken = [
+        f"{page.name}: {target}"
+        for page in PAGES
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", BLOCK.sub("", page.read_text("utf-8")))
+        if not (page.parent / target).exists()
+    ]
+    assert broken == []

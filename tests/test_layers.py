@@ -1,0 +1,86 @@
+"""The import rule: a folder imports only from the rows below its own."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "gridinv"
+ROWS = [
+    ["__main__"],
+    ["cli"],
+    ["__init__"],
+    ["benchmark", "plot"],
+    ["report", "fleet"],
+    ["checks", "pipeline", "planning"],
+    ["api", "tally"],
+    ["adapters"],
+    ["io"],
+    ["estimator"],
+    ["dipdnn", "ciirl", "simulation"],
+    ["physics", "lanes"],
+    ["atomic", "limits"],
+    ["errors"],
+]
+ROW = {name: k for k, row in enumerate(ROWS) for name in row}
+# The benchmark races other estimators, so it has to call them.
+HOMES = {
+    **dict.fromkeys(("pandapower", "opendssdirect", "dss"), ("adapters", "benchmark")),
+    **dict.fromkeys(("mosaik", "mosaik_api_v3"), ("adapters",)),
+    "llvmlite": ("lanes",),
+    "click": ("cli",),
+    "pickle": (),
+}
+
+
+def imported(source):
+    """The dotted name of all that a module imports, wherever it does so."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.fixture(scope="module")
+def imports():
+    return [
+        (path.relative_to(PACKAGE).with_suffix(""), name)
+        for path in sorted(PACKAGE.rglob("*.py"))
+        for name in imported(path.read_text(encoding="utf-8"))
+    ]
+
+
+def test_every_folder_has_a_row():
+    assert {
+        path.relative_to(PACKAGE).with_suffix("").parts[0] for path in PACKAGE.rglob("*.py")
+    } == set(ROW)
+
+
+def test_a_folder_imports_only_from_the_rows_below(imports):
+    inside = [
+        (module, name[1] if name[1:] and name[1] in ROW else "__init__")
+        for module, name in imports
+        if name[0] == "gridinv"
+    ]
+    upwards = {
+        f"{module} imports {target}"
+        for module, target in inside
+        if target != module.parts[0] and ROW[target] <= ROW[module.parts[0]]
+    }
+    assert inside and upwards == set()
+
+
+def test_each_outside_tool_stays_in_its_folder(imports):
+    strays = {
+        f"{module} imports {name[0]}"
+        for module, name in imports
+        if name[0] in HOMES and module.parts[0] not in HOMES[name[0]]
+    }
+    assert strays == set()
+
+
+def test_the_networks_know_nothing_of_grids(imports):
+    networks = [name for module, name in imports if module.parts[0] in ("ciirl", "dipdnn", "lanes")]
+    assert networks and [name for name in networks if name[:2] == ["gridinv", "physics"]] == []
