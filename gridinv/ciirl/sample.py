@@ -1,5 +1,6 @@
 """Readings with gaps, and running a function over them in groups whose gaps are alike."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -39,11 +40,10 @@ class Sample:
     @classmethod
     def of(cls, readings: Tensor) -> "Sample":
         """With NaN still in the gaps."""
-        missing = np.isnan(readings.numpy(force=True))
-        if not missing.any():
-            return cls(
-                readings, readings.new_empty(len(missing), 0), np.zeros(len(missing), dtype=int)
-            )
+        count = len(readings)
+        if not math.isnan(readings.detach().sum()):
+            return cls(readings, readings.new_empty(count, 0), np.zeros(count, dtype=int))
+        missing = readings.isnan().numpy(force=True)
         gaps = missing.sum(1)
         places = np.full((len(missing), max(gaps.max(), _COMPILED_GAPS[-1])), -1, dtype=np.float32)
         places[np.arange(places.shape[1]) < gaps[:, None]] = np.nonzero(missing)[1]

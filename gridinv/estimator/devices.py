@@ -26,12 +26,12 @@ def choose_device(name: str | torch.device) -> torch.device:
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """Keep TF32 out of a GPU's matrix products: its ten bits cannot resolve a voltage."""
-    if device.type != "cuda":
+    matmul = torch.backends.cuda.matmul
+    if device.type != "cuda" or matmul.fp32_precision != "tf32":
         yield
         return
-    matmul = torch.backends.cuda.matmul
-    before, matmul.fp32_precision = matmul.fp32_precision, "ieee"
+    matmul.allow_tf32 = False  # this sets torch's old switch and its new one alike
     try:
         yield
     finally:
-        matmul.fp32_precision = before
+        matmul.allow_tf32 = True

@@ -13,8 +13,8 @@ from gridinv.physics.powerflow import Flow, power_flow
 
 # Far finer than any sensor, and half the steps of a full solution.
 _TOLERANCE_PU = 1e-7
-# A snapshot whose voltage has fallen to this share of its no-load value teaches nothing useful.
-_COLLAPSED = 0.7
+# A snapshot whose voltage is outside these shares of its no-load value teaches nothing useful.
+_COLLAPSED, _RUNAWAY = 0.7, 1.4
 _FEWEST_SOLVED = 0.25
 # The share of the snapshots in which a device has moved.
 _TAP_MOVED, _CAPACITOR_MOVED = 0.7, 0.25
@@ -46,7 +46,8 @@ def solve_inputs(network: Network, y: Reals) -> Flow:
     """The snapshots among y that the grid can carry."""
     flow = power_flow(network, y, drawn=True, tolerance=_TOLERANCE_PU)
     shown = network.grid.shown
-    sound = (np.abs(flow.x[:, shown]) >= _COLLAPSED * np.abs(network.no_load[shown])).all(1)
+    size, usual = np.abs(flow.x[:, shown]), np.abs(network.no_load[shown])
+    sound = ((size >= _COLLAPSED * usual) & (size <= _RUNAWAY * usual)).all(1)
     if sound.mean() < _FEWEST_SOLVED:
         raise unsolvable(network.grid)
     return Flow(flow.x[sound], flow.y[sound], flow.solved[sound])

@@ -99,11 +99,16 @@ class _Code:
 
 
 def _larger(code: _Code, x: Any, y: Any) -> Any:
-    return code.do("select", code.do("<", x, y), y, x)
+    return _either(code, code.do("<", y, x), x, y)
 
 
 def _smaller(code: _Code, x: Any, y: Any) -> Any:
-    return code.do("select", code.do("<", y, x), y, x)
+    return _either(code, code.do("<", x, y), x, y)
+
+
+def _either(code: _Code, test: Any, x: Any, y: Any) -> Any:
+    """x if the test holds and else y, but NaN if either is."""
+    return code.do("select", code.do("==", x, x), code.do("select", test, x, y), x)
 
 
 def _exp(code: _Code, x: Any) -> Any:

@@ -17,8 +17,8 @@ from gridinv.lanes.machine import TILE
 
 # An entry below this share of its column's largest is the rounding error of a zero.
 _ZERO = 1e-10
-# Matrices with this many rows are split, in blocks of this many columns.
-_LARGE, _BLOCK = 400, 8 * TILE
+# Matrices with this many entries are split, in blocks of this many columns.
+_LARGE, _BLOCK = 300_000, 8 * TILE
 # A row with less leverage than this is much like many others.
 _LEVERAGE = 0.02
 # Singular values below this share of the largest are the rounding errors of float32.
@@ -47,7 +47,7 @@ def pack(matrix: np.ndarray) -> Packed:
     key = (matrix.shape, blake2b(matrix.data, digest_size=16).digest())
     packed = _PACKED.get(key)
     if packed is None:
-        packed = _PACKED[key] = _split(matrix) if len(matrix) >= _LARGE else _tiled(matrix, None)
+        packed = _PACKED[key] = _split(matrix) if matrix.size >= _LARGE else _tiled(matrix, None)
     return packed
 
 
