@@ -108,7 +108,7 @@ class RegimeProposal:
         prior: The probability of each regime.
 
     Attributes:
-        usual: The mean of the readings in the commonest regime.
+        usual, usual_spread: The readings' mean and standard deviation in the commonest regime.
         typical: The covariance of the readings within a regime, on average.
         widest: The regime that rules out least.
     """
@@ -128,6 +128,7 @@ class RegimeProposal:
         shift = torch.cat([-c @ axes @ w for c, w in zip(centres, whiten, strict=True)])
         sharpness = torch.stack([w.diagonal().log().sum() for w in whiten])
         self.usual = centres[int(prior.argmax())].to(prior)
+        self.usual_spread = (covariances[int(prior.argmax())].diagonal() + 1).sqrt().to(prior)
         self.typical = average + torch.eye(len(average))
         self.widest = int(sharpness.argmin())
         self._axes = axes.to(prior).contiguous()

@@ -14,12 +14,11 @@ from gridinv.estimator.inverse import train_inverses
 from gridinv.estimator.knowledge import Knowledge, Method
 from gridinv.estimator.learned import assemble
 from gridinv.estimator.regimes import broad_regime, standard_regimes
-from gridinv.estimator.samples import draw_inputs, solve_inputs
+from gridinv.estimator.samples import draw_inputs, rough_readings, solve_inputs
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
-from gridinv.physics.powerflow import power_flow
 from gridinv.physics.sensors import Sensor
 
 Progress = Callable[[float], None]
@@ -66,7 +65,7 @@ def learn(
     knowledge = replace(knowledge, notes=tuple(notes))
     training_rng, validation_rng = np.random.default_rng(seed).spawn(2)
     if method == "wls":
-        return _with_range(knowledge, _rough_readings(knowledge, training_rng))
+        return _with_range(knowledge, rough_readings(knowledge, training_rng))
 
     count = int(np.clip(_SNAPSHOTS // len(domains), _FEWEST_EACH, _MOST_EACH))
     networks = [Network(grid, domain.closed) for domain in domains]
@@ -122,13 +121,6 @@ def _cluster(
         ciirl.fit(torch.from_numpy(noisy).to(device), progress)
     proposal = {name: t.to("cpu", copy=True) for name, t in ciirl.clusters.state_dict().items()}
     return replace(knowledge, proposal=proposal)
-
-
-def _rough_readings(knowledge: Knowledge, rng: np.random.Generator) -> Reals:
-    """A few snapshots' readings. There are none if only Newton's method can solve the grid."""
-    meters = Meters(Network(knowledge.grid), knowledge.sensors)
-    flow = power_flow(meters.network, draw_inputs(knowledge, 32, rng), drawn=True, tolerance=1e-4)
-    return meters.read(flow.x[flow.solved], flow.y[flow.solved])
 
 
 def _with_range(knowledge: Knowledge, readings: Reals) -> Knowledge:

@@ -7,7 +7,8 @@ import numpy as np
 from gridinv.estimator.domains import unsolvable
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.regimes import Regime
-from gridinv.physics.arrays import Reals
+from gridinv.physics.arrays import Flags, Reals
+from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import Flow, power_flow
 
@@ -42,12 +43,25 @@ def _draw_loads(regimes: Sequence[Regime], count: int, rng: np.random.Generator)
     return rng.permutation(np.concatenate(parts))
 
 
+def rough_readings(knowledge: Knowledge, rng: np.random.Generator) -> Reals:
+    """A few snapshots' readings. There are none if only Newton's method can solve the grid."""
+    meters = Meters(Network(knowledge.grid), knowledge.sensors)
+    flow = power_flow(meters.network, draw_inputs(knowledge, 32, rng), drawn=True, tolerance=1e-4)
+    sound = _sound(meters.network, flow)
+    sound &= sound.mean() >= _FEWEST_SOLVED
+    return meters.read(flow.x[sound], flow.y[sound])
+
+
+def _sound(network: Network, flow: Flow) -> Flags:
+    shown = network.grid.shown
+    size, usual = np.abs(flow.x[:, shown]), np.abs(network.no_load[shown])
+    return np.all((size >= _COLLAPSED * usual) & (size <= _RUNAWAY * usual), axis=1)
+
+
 def solve_inputs(network: Network, y: Reals) -> Flow:
     """The snapshots among y that the grid can carry."""
     flow = power_flow(network, y, drawn=True, tolerance=_TOLERANCE_PU)
-    shown = network.grid.shown
-    size, usual = np.abs(flow.x[:, shown]), np.abs(network.no_load[shown])
-    sound = ((size >= _COLLAPSED * usual) & (size <= _RUNAWAY * usual)).all(1)
+    sound = _sound(network, flow)
     if sound.mean() < _FEWEST_SOLVED:
         raise unsolvable(network.grid)
     return Flow(flow.x[sound], flow.y[sound], flow.solved[sound])

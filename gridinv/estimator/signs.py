@@ -18,6 +18,8 @@ _NEARLY_ALL = 0.85
 _CERTAIN = 8.0
 # A reading has a sign only if it is this many σ from zero.
 _SIGNIFICANT = 2.0
+# A flow has a usual direction only if its mean is this many standard deviations from zero.
+_ONE_WAY = 1.5
 _MOST_TRIED_SINGLY = 48
 
 
@@ -43,4 +45,6 @@ def flipped_signs(ciirl: CIIRL, readings: Tensor, signed: Sequence[bool]) -> tup
             break
         found, certain = trials[best + 1], certain and bool(typical[best] >= _CERTAIN)
         left &= ~found
+    if not certain:
+        found &= usual.abs() > _ONE_WAY * ciirl.regimes(0).usual_spread
     return found.nonzero()[:, 0].tolist(), certain
