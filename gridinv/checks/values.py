@@ -8,12 +8,13 @@ import pandas as pd
 from gridinv.checks.sight import device_spread
 from gridinv.errors import listing
 from gridinv.estimator import screening
+from gridinv.estimator.classical import ClassicalEngine
 from gridinv.estimator.domains import Domain
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.model import Model
 from gridinv.estimator.regimes import standard_regimes
 from gridinv.estimator.result import time_order
-from gridinv.estimator.screening import Reason
+from gridinv.estimator.screening import Reason, Screen
 from gridinv.estimator.units import unit_faults
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.meters import Meters
@@ -34,6 +35,7 @@ _CERTAIN = 16.0
 # and lower it in this share of them. A sensor that is rejected as often is at fault too.
 _NEARLY_ALL = 0.85
 _FEWEST_JUDGED = 8
+_ONE_WAY = 0.5  # a flow has a usual direction if its mean is this many spreads from zero
 _GAP = 1.5  # times the usual interval
 _MOST_STEPS = 15  # readings that need more iterations fit no better for them
 
@@ -53,7 +55,7 @@ def examine(
         if wrong := unit_faults(*own, known.grid):
             faults += wrong
             values[:, k] = np.nan
-    screened = model._screen(values, model._engine, slice(None))
+    screened = Screen(known)(values, _SignsAsGiven(known), slice(None))
     for rows, sensors, reason in screened.rejected:
         for k, own_rows in pd.Series(rows).groupby(sensors):
             if reason in _SCREENED:
@@ -70,6 +72,13 @@ def examine(
         faults += flipped
         warnings += doubted + physics.misfits(some)
     return faults, warnings
+
+
+class _SignsAsGiven(ClassicalEngine):
+    """Leaves the signs to `_Physics`, which allows for every switching state."""
+
+    def flipped(self, readings: Reals) -> tuple[list[int], bool]:
+        return [], False
 
 
 def _missing(values: Reals, names: Sequence[str]) -> Iterator[str]:
@@ -124,6 +133,7 @@ class _Physics:
         names = np.array([repr(sensor.name) for sensor in known.sensors])
         active = [s.measurement_type == "p" for s in known.sensors]  # capacitors often reverse Q
         doubted = left & active & (share == 1) & (len(values) >= _FEWEST_JUDGED)
+        doubted &= np.abs(known.typical) > _ONE_WAY * known.spread
         fault = f"The readings of {listing(names[flipped])} have their sign flipped. {_SIGNS}"
         doubt = (
             f"The readings of {listing(names[doubted])} are against the usual flow in every "

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -83,3 +84,12 @@ def test_the_command_exits_with_2_only_for_faults(run):
     assert "The nearest is 'v_150'" in " ".join(done.stdout.split())
     assert "no such file" in run("check --case absent.json", status=2).stdout
     assert "absent.csv" in run("check --case ieee8 --sensors absent.csv", status=2).stdout
+
+
+def test_a_flow_with_no_usual_direction_has_no_doubtful_sign():
+    grid, sensors = toy_grid(), sensors_without()
+    readings = gridinv.simulate(grid, sensors).readings
+    unlisted = replace(grid, loads=tuple(replace(load, power=0j) for load in grid.loads))
+    for sign in (1, -1):
+        head = sensors[sensors.name == "p0"]
+        assert gridinv.check(unlisted, head, sign * readings[["p0"]] / 10).warnings == ()

@@ -227,3 +227,12 @@ def test_importing_it_loads_neither_torch_nor_pandapower():
     code = "import sys, gridinv.adapters.pandapower\n"
     code += "assert not {'torch', 'pandapower'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_an_index_that_does_not_exist_is_not_taken_for_a_name():
+    net = networks.simple_four_bus_system()
+    net.bus["name"] = ["101", "102", "103", "104"]
+    pp.create_measurement(net, "v", "bus", 1.0, 0.01, 0)
+    net.measurement["element"] = 103
+    with pytest.raises(SensorError, match="no bus has the index 103"):
+        ours.estimate(net)

@@ -59,6 +59,8 @@ def read_measurements(net: Any, grid: Grid) -> Readings:
         try:
             switched_off = _is_off(net, kind, element) and (kind, element) not in modelled
             idle[k] = switched_off or not live[locator.view(sensor).node]
+            if isinstance(element, int) and element not in getattr(net.get(kind), "index", ()):
+                faults.append(f"{where}: no {kind} has the index {element}. Give its index.")
         except SensorError as error:
             faults.append(f"{where}: {error}")
     if faults:
