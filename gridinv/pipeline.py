@@ -6,7 +6,6 @@ off, so that a frozen meter and smoothing carry over from one block to the next.
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path
 from time import perf_counter
@@ -14,7 +13,6 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
-from gridinv.estimator.answer import Answer
 from gridinv.estimator.model import Model
 from gridinv.estimator.result import Result
 from gridinv.io.readings import Readings, iter_readings
@@ -114,15 +112,4 @@ def _with_margins(blocks: Iterable[Readings]) -> Iterator[tuple[Readings, pd.Dat
 
 def _part(result: Result, own: slice) -> Result:
     """Some consecutive snapshots of a result."""
-    outcome = result._outcome
-    rows, sensors, reasons = outcome.rejected
-    inside = (rows >= own.start) & (rows < own.stop)
-    arrays = {k: v[own] for k, v in vars(outcome.answer).items() if isinstance(v, np.ndarray)}
-    outcome = replace(
-        outcome,
-        readings=outcome.readings[own],
-        answer=Answer(**arrays, struck=(rows[:0], rows[:0])),
-        status=outcome.status[own],
-        rejected=(rows[inside] - own.start, sensors[inside], reasons[inside]),
-    )
-    return Result(outcome, result._time[own])
+    return Result(result._outcome.take(own), result._time[own])

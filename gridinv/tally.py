@@ -11,7 +11,8 @@ import pandas as pd
 
 from gridinv.estimator import equipment
 from gridinv.estimator.outcome import STATUSES
-from gridinv.estimator.result import Result, time_order
+from gridinv.estimator.result import Result
+from gridinv.estimator.times import time_order
 
 
 class Extreme(NamedTuple):

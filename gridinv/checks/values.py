@@ -1,22 +1,22 @@
 """What is wrong with readings that can be read: units, signs, frozen meters and gaps."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from gridinv.checks.sight import device_spread
 from gridinv.errors import listing
-from gridinv.estimator import screening
 from gridinv.estimator.classical import ClassicalEngine
 from gridinv.estimator.domains import Domain
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.model import Model
 from gridinv.estimator.regimes import standard_regimes
-from gridinv.estimator.result import time_order
-from gridinv.estimator.screening import Reason, Screen
+from gridinv.estimator.screening import SIGNS, Reason, Screen, some_rows
+from gridinv.estimator.times import time_order
 from gridinv.estimator.units import unit_faults
-from gridinv.physics.arrays import Flags, Reals
+from gridinv.physics.arrays import Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.wls import WLS
@@ -26,16 +26,10 @@ _SCREENED = {
     Reason.RANGE: "is out of any possible range",
     Reason.DEAD: "reads no voltage",
 }
-_SIGNS = "Power counts as positive into a branch at its side, and into a load or a bus."
 _SOLVED = 12  # snapshots, from all times of day, that the physics is tried on
-_MOST_DOMAINS, _MOST_FLIPS = 12, 64  # that are tried, so that the check stays quick
-_SIGNIFICANT = 2.0  # σ from zero, before a reading has a sign
-# A restored sign must lower the weighted sum of squares by this much in a typical snapshot,
-_CERTAIN = 16.0
-# and lower it in this share of them. A sensor that is rejected as often is at fault too.
-_NEARLY_ALL = 0.85
+_MOST_DOMAINS = 12  # that are tried, so that the check stays quick
+_NEARLY_ALL = 0.85  # a sensor that is rejected in this share of the snapshots is at fault
 _FEWEST_JUDGED = 8
-_ONE_WAY = 0.5  # a flow has a usual direction if its mean is this many spreads from zero
 _GAP = 1.5  # times the usual interval
 _MOST_STEPS = 15  # readings that need more iterations fit no better for them
 
@@ -51,7 +45,7 @@ def examine(
     warnings = [*_missing(values, model.sensors), *_gaps(time)]
     faults = []
     for k, sensor in enumerate(known.sensors):
-        own = screening._some(values[:, [k]]), [sensor], known.typical[[k]], known.spread[[k]]
+        own = some_rows(values[:, [k]]), [sensor], known.typical[[k]], known.spread[[k]]
         if wrong := unit_faults(*own, known.grid):
             faults += wrong
             values[:, k] = np.nan
@@ -65,17 +59,23 @@ def examine(
                     f"Sensor {model.sensors[k]!r} {_SCREENED[reason]} in {len(own_rows):,} of "
                     f"{len(time):,} snapshots, {span}. Those readings will be rejected."
                 )
-    some = screening._some(screened.kept[~np.isnan(screened.kept).all(axis=1)])[:_SOLVED]
+    some = some_rows(screened.kept[~np.isnan(screened.kept).all(axis=1)])
     if len(some):
-        physics = _Physics(known, domains)
-        flipped, doubted = physics.restore_signs(some)
-        faults += flipped
-        warnings += doubted + physics.misfits(some)
+        columns, certain = ClassicalEngine(replace(known, domains=tuple(domains))).flipped(some)
+        names = listing(repr(model.sensors[k]) for k in columns)
+        if certain:
+            faults.append(f"The readings of {names} have their sign flipped. {SIGNS}")
+            some[:, columns] *= -1
+        elif columns and len(some) >= _FEWEST_JUDGED:
+            warnings.append(
+                f"The readings of {names} are against the usual flow. Check their sign. {SIGNS}"
+            )
+        warnings += _Physics(known, domains).misfits(some[:_SOLVED])
     return faults, warnings
 
 
 class _SignsAsGiven(ClassicalEngine):
-    """Leaves the signs to `_Physics`, which allows for every switching state."""
+    """Leaves the signs for later, when every switching state is allowed for."""
 
     def flipped(self, readings: Reals) -> tuple[list[int], bool]:
         return [], False
@@ -120,43 +120,6 @@ class _Physics:
             for domain in likeliest
         ]
 
-    def restore_signs(self, values: Reals) -> tuple[list[str], list[str]]:
-        """Negate, in place, each column that no reverse flow explains: faults, and then doubts."""
-        known = self._knowledge
-        against = values * np.sign(known.typical) < -_SIGNIFICANT * known.noise
-        against &= [sensor.measurement_type in ("p", "q") for sensor in known.sensors]
-        share = against.sum(axis=0) / np.isfinite(values).sum(axis=0).clip(1)
-        left, flipped = share > 0.5, np.zeros(len(share), dtype=bool)
-        while left.any() and (best := self._worth_flipping(values, left)).any():
-            values[:, best] *= -1
-            flipped, left = flipped | best, left & ~best
-        names = np.array([repr(sensor.name) for sensor in known.sensors])
-        active = [s.measurement_type == "p" for s in known.sensors]  # capacitors often reverse Q
-        doubted = left & active & (share == 1) & (len(values) >= _FEWEST_JUDGED)
-        doubted &= np.abs(known.typical) > _ONE_WAY * known.spread
-        fault = f"The readings of {listing(names[flipped])} have their sign flipped. {_SIGNS}"
-        doubt = (
-            f"The readings of {listing(names[doubted])} are against the usual flow in every "
-            f"snapshot tried. Check their sign. {_SIGNS}"
-        )
-        return [fault] * bool(flipped.any()), [doubt] * bool(doubted.any())
-
-    def _worth_flipping(self, values: Reals, left: Flags) -> Flags:
-        """The best of one column and all of them, or none. Very many are only tried together.
-
-        The readings as given get every domain. A trial needs only one that explains it better.
-        """
-        trials = left[None]
-        both = _costs(self._solvers, np.stack([values, np.where(left, -values, values)]))
-        before, costs = both[:, 0].min(axis=0), both[:, 1:].min(axis=0)
-        if 1 < left.sum() <= _MOST_FLIPS:
-            singly = np.arange(len(left)) == np.flatnonzero(left)[:, None]
-            likely = [self._solvers[k] for k in np.unique(np.append(both.argmin(axis=0)[:, 0], 0))]
-            own = _costs(likely, np.where(singly[:, None], -values, values)).min(axis=0)
-            trials, costs = np.vstack([singly, trials]), np.vstack([own, costs])
-        gains = [_gain(before - c, values[:, t]) for c, t in zip(costs, trials, strict=True)]
-        return trials[np.argmax(gains)] & (max(gains) >= _CERTAIN)
-
     def misfits(self, values: Reals) -> list[str]:
         """What still does not fit in any domain, throughout."""
         if len(values) < _FEWEST_JUDGED:
@@ -180,16 +143,3 @@ class _Physics:
             "ratio and std_dev."
             for k in np.flatnonzero(always)
         ]
-
-
-def _costs(solvers: Sequence[WLS], trials: Reals) -> Reals:
-    """The least weighted sum of squares, as (solvers, trials, snapshots)."""
-    costs = [solver.solve(trials.reshape(-1, trials.shape[2])).cost for solver in solvers]
-    return np.nan_to_num(costs, nan=np.finfo(float).max).reshape(-1, *trials.shape[:2])
-
-
-def _gain(gains: Reals, columns: Reals) -> float:
-    """The typical gain in the snapshots that have these columns, if nearly all of them gain."""
-    gains = gains[np.isfinite(columns).any(axis=1)]
-    agreed = np.mean(gains > 0) >= _NEARLY_ALL
-    return float(np.quantile(gains, 0.5, method="lower")) if agreed else 0.0

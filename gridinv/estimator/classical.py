@@ -60,5 +60,5 @@ class ClassicalEngine:
         known = self._knowledge
         if len(known.sensors) * len(known.grid.loads) > _MOST_CHECKED:
             return None
-        wide = replace(known, regimes=standard_regimes(known.grid))
+        wide = replace(known, method="ciirl", regimes=standard_regimes(known.grid))
         return LearnedEngine(wide, torch.float64, torch.device("cpu"))

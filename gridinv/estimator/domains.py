@@ -13,7 +13,6 @@ from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
 from gridinv.physics.sensors import Sensor
-from gridinv.physics.switching import plausible_states
 from gridinv.physics.topology import state_name
 
 Switching = Mapping[str, bool]
@@ -77,6 +76,8 @@ def find_domains(
         states: The user's own states, as changes from normal, in place of the plausible ones.
         known: Switches that never leave their normal position.
     """
+    from gridinv.physics.switching import plausible_states  # networkx, which only training needs
+
     pinned = switch_numbers(grid, known)
     listed = plausible_states(grid) if states is None else _listed(grid, states)
     listed = [state for state in listed if (state == grid.closed)[pinned].all()]
@@ -124,18 +125,23 @@ def unsolvable(grid: Grid) -> GridError:
 
 def switch_numbers(grid: Grid, names: Sequence[str]) -> list[int]:
     number = {switch.name.casefold(): k for k, switch in enumerate(grid.switches)}
-    unknown = [repr(name) for name in names if name.casefold() not in number]
+    unknown = [repr(name) for name in names if str(name).casefold() not in number]
     if unknown:
         known = listing(switch.name for switch in grid.switches) or "none"
         raise OptionError(
             f"Grid {grid.name!r} has no switch {listing(unknown)}. Its switches are: {known}."
         )
-    return [number[name.casefold()] for name in names]
+    return [number[str(name).casefold()] for name in names]
 
 
 def _listed(grid: Grid, states: Sequence[Switching]) -> list[Flags]:
     found = {grid.closed.tobytes(): grid.closed}
     for state in states:
+        if not isinstance(state, Mapping) or not all(v in (True, False) for v in state.values()):
+            raise OptionError(
+                f"states cannot hold {state!r}. Give a list of states, each a dict from the names "
+                "of switches to True for closed or False for open."
+            )
         closed = grid.closed
         closed[switch_numbers(grid, list(state))] = list(state.values())
         found.setdefault(closed.tobytes(), closed)

@@ -122,6 +122,6 @@ class LearnedEngine:
         )
 
     def flipped(self, readings: Reals) -> tuple[list[int], bool]:
-        signed = [sensor.measurement_type in ("p", "q") for sensor in self.knowledge.sensors]
+        kinds = [sensor.measurement_type for sensor in self.knowledge.sensors]
         with torch.inference_mode(), full_precision(self._like.device):
-            return flipped_signs(self.ciirl, self.scaled(readings), signed)
+            return flipped_signs(self.ciirl, self.scaled(readings), kinds)

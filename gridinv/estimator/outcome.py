@@ -54,16 +54,19 @@ class Outcome:
             knowledge, readings, answer, status, (rows, sensors, reasons), tuple(screened.notes)
         )
 
-    def take(self, order: Indices) -> "Outcome":
-        """The same snapshots in another order."""
-        arrays = {k: v[order] for k, v in vars(self.answer).items() if isinstance(v, np.ndarray)}
+    def take(self, which: Indices | slice) -> "Outcome":
+        """Some of the snapshots, each at most once, in the order given."""
+        arrays = {k: v[which] for k, v in vars(self.answer).items() if isinstance(v, np.ndarray)}
+        status, place = self.status[which], np.full(len(self.status), -1)
+        place[which] = np.arange(len(status))
         rows, sensors, reasons = self.rejected
+        inside = place[rows] >= 0
         return replace(
             self,
-            readings=self.readings[order],
+            readings=self.readings[which],
             answer=Answer(**arrays, struck=(rows[:0], rows[:0])),
-            status=self.status[order],
-            rejected=(np.argsort(order)[rows], sensors, reasons),
+            status=status,
+            rejected=(place[rows[inside]], sensors[inside], reasons[inside]),
         )
 
     @property

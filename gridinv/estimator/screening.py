@@ -23,6 +23,8 @@ _POWER_RANGE = 25.0
 _VOLTAGE_RANGE_PU = 0.35
 _DEAD_PU = 0.5
 
+SIGNS = "Power counts as positive into a branch at its side, and into a load or a bus."
+
 
 class Reason(IntEnum):
     """Why a reading was rejected."""
@@ -70,6 +72,8 @@ class Screen:
         reach[self._voltmeters] = _VOLTAGE_RANGE_PU + 3 * knowledge.spread[self._voltmeters]
         reach[kinds == "va"] = np.inf
         self._low, self._high = knowledge.typical - reach, knowledge.typical + reach
+        self._low[self._voltmeters] = self._low[self._voltmeters].clip(max=1 - _VOLTAGE_RANGE_PU)
+        self._high[self._voltmeters] = self._high[self._voltmeters].clip(min=1 + _VOLTAGE_RANGE_PU)
         self._scale = np.array([sensor.scale for sensor in knowledge.sensors])
         self._behind: dict[int, Flags] = {}
 
@@ -96,7 +100,7 @@ class Screen:
         return screened
 
     def _units(self, screened: Screened) -> None:
-        known, some = self._knowledge, _some(screened.kept)
+        known, some = self._knowledge, some_rows(screened.kept)
         faults = unit_faults(some, known.sensors, known.typical, known.spread, known.grid)
         if len(faults) > most_struck(len(known.sensors)):
             raise ReadingError(*faults)
@@ -109,23 +113,22 @@ class Screen:
 
     def _signs(self, screened: Screened, engine: Engine) -> None:
         sensors = self._knowledge.sensors
-        columns, certain = engine.flipped(_some(screened.kept))
+        columns, certain = engine.flipped(some_rows(screened.kept))
         if not columns:
             return
         names = listing(repr(sensors[k].name) for k in columns)
-        remedy = "Power counts as positive into a branch at its side, and into a load or a bus."
         if not certain:
             screened.notes.append(
                 f"{names} may have the sign flipped, or the flow is reversed throughout. "
-                f"The readings were used as given. {remedy}"
+                f"The readings were used as given. {SIGNS}"
             )
         elif len(columns) > most_struck(len(sensors)):
-            raise ReadingError(f"The readings of {names} have their sign flipped. {remedy}")
+            raise ReadingError(f"The readings of {names} have their sign flipped. {SIGNS}")
         else:
             mask = np.isin(np.arange(len(sensors)), columns)
             screened.reject(np.broadcast_to(mask, screened.kept.shape), Reason.SIGN)
             screened.notes.append(
-                f"The readings of {names} have their sign flipped, and were rejected. {remedy}"
+                f"The readings of {names} have their sign flipped, and were rejected. {SIGNS}"
             )
 
     def _supply_in_doubt(self, readings: Reals, dead: Flags) -> Flags:
@@ -148,7 +151,7 @@ class Screen:
         return self._behind[sensor]
 
 
-def _some(readings: Reals) -> Reals:
+def some_rows(readings: Reals) -> Reals:
     """A few snapshots from all times of day: multiples of the golden ratio fall into no rhythm."""
     places = np.arange(_JUDGED) * (5**0.5 - 1) / 2 % 1
     return readings if len(readings) <= _JUDGED else readings[(places * len(readings)).astype(int)]

@@ -23,19 +23,48 @@ _ONE_WAY = 1.5
 _MOST_TRIED_SINGLY = 48
 
 
-def flipped_signs(ciirl: CIIRL, readings: Tensor, signed: Sequence[bool]) -> tuple[list[int], bool]:
-    """The columns that seem flipped in a few dozen scaled readings, and whether that is certain."""
-    usual = ciirl.regimes(0).usual
-    against = (readings * usual.sign() < -_SIGNIFICANT).sum(0) / (~readings.isnan()).sum(0)
-    left = (against > 0.5) & torch.tensor(signed, device=readings.device)
+def flipped_signs(ciirl: CIIRL, readings: Tensor, kinds: Sequence[str]) -> tuple[list[int], bool]:
+    """The columns that seem flipped in a few dozen scaled readings, and whether that is certain.
+
+    Args:
+        kinds: The `measurement_type` of each column.
+    """
+    active, reactive = (readings.new_tensor([k == kind for k in kinds]) > 0 for kind in "pq")
+    left = (_against(ciirl, readings, 0) > 0.5) & (active | reactive)
+    if not left.any():
+        return [], False
+    found, certain = _better_restored(ciirl, readings, left)
+    if not certain:
+        # Generation that nobody listed can explain any reverse flow, but seldom at every hour.
+        state = int(_evidence(ciirl, readings).argmax(0).bincount().argmax())
+        found |= left & active & (_against(ciirl, readings, state) == 1)
+        normal = ciirl.regimes(0)
+        found &= normal.usual.abs() > _ONE_WAY * normal.usual_spread
+    return found.nonzero()[:, 0].tolist(), certain
+
+
+def _against(ciirl: CIIRL, readings: Tensor, state: int) -> Tensor:
+    """The share of each column's readings that go against the usual flow in a state."""
+    against = readings * ciirl.regimes(state).usual.sign() < -_SIGNIFICANT
+    return against.sum(0) / (~readings.isnan()).sum(0)
+
+
+def _evidence(ciirl: CIIRL, readings: Tensor) -> Tensor:
+    """The log evidence (states, snapshots)."""
+    sample = Sample.of(readings)
+    looks = [ciirl.glance(sample, state)[:, 0] for state in range(len(ciirl.state_prior))]
+    return torch.stack(looks)
+
+
+def _better_restored(ciirl: CIIRL, readings: Tensor, left: Tensor) -> tuple[Tensor, bool]:
+    """The columns among `left` to negate, one at a time or all at once, and if that is certain."""
     found, certain = torch.zeros_like(left), True
     while left.any():
         columns = left.nonzero()[:_MOST_TRIED_SINGLY, 0]
         singly = torch.nn.functional.one_hot(columns, len(left)).bool()
         trials = torch.cat([torch.zeros_like(left)[None], singly, left[None]]) | found
-        sample = Sample.of(readings.where(~trials[:, None], -readings).flatten(0, 1))
-        looks = [ciirl.glance(sample, state)[:, 0] for state in range(len(ciirl.state_prior))]
-        evidence = torch.stack(looks).amax(0).view(len(trials), -1)
+        restored = readings.where(~trials[:, None], -readings).flatten(0, 1)
+        evidence = _evidence(ciirl, restored).amax(0).view(len(trials), -1)
         gain = evidence[1:] - evidence[0]
         gain = gain.where(gain.abs() > 1e-3, torch.nan)  # the column is missing in that snapshot
         agreed = (gain > 0).sum(1) >= _NEARLY_ALL * (~gain.isnan()).sum(1)
@@ -44,7 +73,5 @@ def flipped_signs(ciirl: CIIRL, readings: Tensor, signed: Sequence[bool]) -> tup
         if typical[best] <= 0 or (found.any() and typical[best] < _CERTAIN):
             break
         found, certain = trials[best + 1], certain and bool(typical[best] >= _CERTAIN)
-        left &= ~found
-    if not certain:
-        found &= usual.abs() > _ONE_WAY * ciirl.regimes(0).usual_spread
-    return found.nonzero()[:, 0].tolist(), certain
+        left = left & ~found
+    return found, certain and bool(found.any())

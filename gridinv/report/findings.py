@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from gridinv.estimator.result import Result, time_order
+from gridinv.estimator.result import Result
+from gridinv.estimator.times import time_order
 from gridinv.physics.arrays import Flags, Indices, Reals
 from gridinv.report.drawing import GAP_STEPS, moment
 

@@ -10,7 +10,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from gridinv.errors import OptionError, listing
 from gridinv.estimator.equipment import SURE
-from gridinv.estimator.result import Result, time_order
+from gridinv.estimator.result import Result
+from gridinv.estimator.times import time_order
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.grid import Label
 from gridinv.report import drawing
