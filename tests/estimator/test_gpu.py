@@ -25,10 +25,16 @@ def readings(toy_model):
     return readings
 
 
-@pytest.mark.parametrize("precision", ["ieee", "tf32"])
+@pytest.fixture(params=["ieee", "tf32"])
+def precision(request):
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, request.param
+    yield request.param
+    matmul.fp32_precision = before
+
+
 @pytest.mark.parametrize("smooth", [False, True])
-def test_estimates_equal_the_cpus(toy_model, on_gpu, readings, smooth, precision, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+def test_estimates_equal_the_cpus(toy_model, on_gpu, readings, smooth, precision):
     expected, found = (model.estimate(readings, smooth=smooth) for model in (toy_model, on_gpu))
     assert on_gpu.device.startswith("cuda")
     assert (apart(expected, found) < 0.05).mean() > 0.99
@@ -47,7 +53,7 @@ def test_the_module_keeps_tensors_and_gradients_on_the_gpu(toy_model, on_gpu, re
 
 
 def test_a_model_trained_on_the_gpu_is_as_good_and_opens_on_a_cpu(toy_model, tmp_path):
-    history = trial(toy_model, "none", 200, step=1, seed=1).readings
+    history = trial(toy_model, "none", 960, step=1).readings
     model = gridinv.train(toy_grid(), sensor_table(toy_sensors()), history=history, device="cuda")
     model.save(tmp_path / "gpu.safetensors")
     own = trial(toy_model, "transfer")

@@ -10,6 +10,8 @@ import torch
 import gridinv
 from gridinv.errors import OptionError, ReadingError
 from gridinv.estimator.codec import digest, encode
+from gridinv.estimator.history import learn_history
+from gridinv.estimator.model import Model
 from gridinv.io.sensors import sensor_table
 from gridinv.simulation import make_scenario, noisy, solve_batched
 from tests.estimator.trials import trial, with_gaps
@@ -132,3 +134,15 @@ def test_history_mends_the_meters_and_keeps_what_it_never_showed(taught, toy_mod
     assert own.score(result).vm_pu <= (1.4 if shift == "taps" else 1.25) * informed.vm_pu
     assert (result.status == "ok").mean() > 0.97
     assert (toy_model.estimate(readings).status == "ok").mean() < 0.1
+
+
+@pytest.mark.parametrize("share", [0.2, 0.5])
+def test_gaps_in_the_history_do_no_harm(toy_model, share):
+    history, cpu = (
+        with_gaps(trial(toy_model, "none", 960, step=1).readings, share),
+        torch.device("cpu"),
+    )
+    phase = history.index.minute.to_numpy()
+    model = Model(learn_history(toy_model._knowledge, history.to_numpy(), phase, cpu), cpu)
+    assert (model.calibration["std_dev"] >= 0.8 * toy_model.calibration["std_dev"]).all()
+    assert (model.estimate(trial(toy_model).readings).status == "ok").mean() > 0.97

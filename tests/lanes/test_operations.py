@@ -64,11 +64,12 @@ ELEMENTWISE = {
     "comparisons": lambda x, y: ((x < y) & (x > -1)).double() + torch.eq(x.round(), 0).double(),
     "where": lambda x, y: x.where(y > 0, 7.0) + y.masked_fill(x < 0, 2),
     "nan_to_num": lambda x, y: x.nan_to_num(3),
-    "maximum": lambda x, y: x.maximum(y.nan_to_num(0)),  # only the first operand's NaN is kept
-    "minimum": lambda x, y: x.minimum(y.nan_to_num(0)),
+    "maximum": lambda x, y: x.maximum(y),
+    "minimum": lambda x, y: x.minimum(y),
     "logaddexp": lambda x, y: (16 * x).logaddexp(16 * y),
     "sum": lambda x, y: torch.cat([x[:, :13].sum(1, keepdim=True), square(y).sum(1)], dim=1),
     "empty sum": lambda x, y: x[:, :0].sum(1, keepdim=True),
+    "amax": lambda x, y: x[:, :11].amax(1, keepdim=True),
     "logsumexp": lambda x, y: square(64 * x).logsumexp(2),
     "softmax": lambda x, y: (8 * x).softmax(1),
     "norms": lambda x, y: (torch.linalg.vecdot(x, y) + torch.linalg.vector_norm(x, dim=1))[:, None],
@@ -83,7 +84,6 @@ ELEMENTWISE = {
 }
 # These promise nothing about NaN.
 STRUCTURED = {
-    "amax": lambda x, y: x[:, :11].amax(1, keepdim=True),
     "max": lambda x, y: torch.stack([part.double() for part in x.max(1)], dim=1),
     "first of equal maxima": lambda x, y: x.round().argmax(1)[:, None],
     "diag_embed": lambda x, y: flat(torch.diag_embed(x[:, :3])),
