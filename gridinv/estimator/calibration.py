@@ -9,11 +9,13 @@ from scipy import linalg
 
 from gridinv.physics.arrays import Reals
 
-# A sensor's noise shows only if this share of its residual is noise and not uncertain load,
-_NOISE_SHARE = 0.6
+# A sensor's noise shows only if these shares of its residual are noise, and its own noise,
+_NOISE_SHARE, _OWN_SHARE = 0.6, 0.35
 # and it is changed only by more than this factor, and by more than chance would.
-_NOISE_STEP, _NOISE_SIGNIFICANCE = 1.2, 4.0
+_NOISE_STEP, _NOISE_SIGNIFICANCE = 1.4, 4.0
 _NOISE_ROUNDS = 8
+# Residuals are taken as if the loads had this much more variance, so that they hold less of it.
+_LOAD_DOUBT = 16.0
 _MAD_TO_STD = 1.4826
 # The standard error of a spread that is taken from the median, times √samples.
 _MAD_ERROR = 1.17
@@ -29,23 +31,26 @@ def robust_spread(values: Reals) -> Reals:
     return _MAD_TO_STD * np.nanmedian(np.abs(values - np.nanmedian(values, axis=0)), axis=0)
 
 
-def real_noise(z: Reals, given: Reals, causes: Reals) -> Reals:
+def real_noise(z: Reals, given: Reals, loads: Reals) -> Reals:
     """Each sensor's noise over the noise it states.
 
     Args:
         z: With each gap filled by its expected value.
         given: 1 where a reading was given, else NaN.
-        causes: The covariance that the loads and the devices cause in z.
+        loads: The covariance that the loads cause in z.
     """
     noise, shows = np.ones(z.shape[1]), None
     for _ in range(_NOISE_ROUNDS):
-        precision = linalg.inv(causes + np.diag(noise**2))
-        share = (precision**2 @ noise**2) / precision.diagonal()
-        shows = share > _NOISE_SHARE if shows is None else shows
-        ratio = robust_spread(z @ precision * given) / np.sqrt(precision.diagonal() * share)
-        noise = np.where(shows, (noise * ratio).clip(0.1, 100), 1)
+        weight = linalg.inv(_LOAD_DOUBT * loads + np.diag(noise**2))
+        from_noise, from_loads = weight**2 @ noise**2, (weight @ loads * weight).sum(1)
+        own, total = (weight.diagonal() * noise) ** 2, from_noise + from_loads
+        if shows is None:
+            shows = (from_noise > _NOISE_SHARE * total) & (own > _OWN_SHARE * total)
+        surplus = robust_spread(z @ weight * given) ** 2 - total
+        noise = np.where(shows, noise * np.sqrt((1 + surplus / from_noise).clip(0.5, 4)), 1)
     chance = _NOISE_SIGNIFICANCE * _MAD_ERROR / np.sqrt(np.nansum(given, axis=0).clip(1))
-    return np.where(np.abs(np.log(noise)) > np.maximum(np.log(_NOISE_STEP), chance), noise, 1)
+    step = np.log(_NOISE_STEP) * np.where(noise < 1, 2, 1)  # trusting a sensor more takes more
+    return np.where(np.abs(np.log(noise)) > np.maximum(step, chance), noise, 1)
 
 
 def real_bias(mean: Reals, covariance: Reals, by_device: Reals, usual: Reals) -> Reals:

@@ -33,8 +33,6 @@ _GROSS = 4.5
 # A device has stood still if its estimates vary by less than this many times their error.
 _STILL = 1.25
 _FEWEST_READINGS = 24
-# Loads may have this much more variance than their regime, and that must not pass for noise.
-_LOAD_DOUBT = 16.0
 
 
 @dataclass(frozen=True)
@@ -137,7 +135,9 @@ def _positions(engine: LearnedEngine, state: int, z: Reals, steps: Reals) -> Rea
     encoder = engine.ciirl.encoder(state, engine.ciirl.widest)
     covariance = encoder.curvature.covariance[0].cpu().numpy()
     relaxed = z @ encoder.exact_pull.cpu().numpy() @ covariance
-    still = relaxed.std(0) < _STILL * np.sqrt(covariance.diagonal())
+    error = np.sqrt(covariance.diagonal())
+    near = np.abs(relaxed - np.median(relaxed, axis=0)) < _GROSS * error
+    still = near & (robust_spread(relaxed) < _STILL * error)
     return np.where(still, np.round(np.median(steps, axis=0)), steps)
 
 
@@ -149,7 +149,7 @@ def _calibrate(stated: Knowledge, current: Knowledge, linear: _Linear) -> tuple[
     by_device, causes = linear.by_device * ratio, root.T @ root
     counts = np.nansum(linear.given, axis=0)
     given = np.where(counts < _FEWEST_READINGS, 1, linear.given)
-    noise = real_noise(z, given, _LOAD_DOUBT * causes + by_device.T @ by_device)
+    noise = real_noise(z, given, causes)
     noise[counts < _FEWEST_READINGS] = 1
     mean = z.mean(0) - (regime.mean - linear.origin) @ linear.slope * ratio
     error = np.diag(noise**2 * (FLOOR**2 + 1 / counts.clip(1e-6)))
