@@ -33,6 +33,8 @@ _GROSS = 4.5
 # A device has stood still if its estimates vary by less than this many times their error.
 _STILL = 1.25
 _FEWEST_READINGS = 24
+# A bias stays when the load is low, and so is judged on this share of the snapshots.
+_QUIET = 0.25
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,14 @@ class _Linear(Linearised):
         z: In units of the noise, with the devices at the positions found taken off. Gaps and
             gross errors hold their expected value.
         given: 1 for the other readings, and NaN for those.
+        quiet: The snapshots with the least load.
         usual: Each moving device's commonest distance from normal.
     """
 
     given: Reals
     by_device: Reals
     usual: Reals
+    quiet: Indices
 
 
 def learn_history(
@@ -127,7 +131,8 @@ def _linearise(engine: LearnedEngine, outcome: Outcome, kept: Reals) -> _Linear:
     steps = _positions(engine, common, z, np.round(y - origin)[:, moving])
     given = np.where(sound & ~np.isnan(kept[rows]), 1, np.nan)
     usual = np.round(np.median(steps, axis=0))
-    return _Linear(z - steps @ slope[moving], slope, origin, given, slope[moving], usual)
+    quiet = np.argsort(np.abs(y[:, : known.grid.layout.q.stop]).sum(1))[: int(_QUIET * len(y))]
+    return _Linear(z - steps @ slope[moving], slope, origin, given, slope[moving], usual, quiet)
 
 
 def _positions(engine: LearnedEngine, state: int, z: Reals, steps: Reals) -> Reals:
@@ -143,17 +148,22 @@ def _positions(engine: LearnedEngine, state: int, z: Reals, steps: Reals) -> Rea
 
 def _calibrate(stated: Knowledge, current: Knowledge, linear: _Linear) -> tuple[Reals, Reals]:
     """The bias and the noise of each sensor, in pandapower's units."""
-    regime = linear.likeliest(stated.regimes)
     ratio = current.noise / stated.noise
-    z, root = linear.z * ratio + current.bias / stated.noise, regime.factor.T @ linear.slope * ratio
-    by_device, causes = linear.by_device * ratio, root.T @ root
-    counts = np.nansum(linear.given, axis=0)
-    given = np.where(counts < _FEWEST_READINGS, 1, linear.given)
-    noise = real_noise(z, given, causes)
-    noise[counts < _FEWEST_READINGS] = 1
-    mean = z.mean(0) - (regime.mean - linear.origin) @ linear.slope * ratio
-    error = np.diag(noise**2 * (FLOOR**2 + 1 / counts.clip(1e-6)))
-    bias = real_bias(mean, causes + error, by_device, linear.usual)
+
+    def against_regime(rows: Indices | slice) -> tuple[Reals, Reals]:
+        """In units of the stated noise: z less its regime's mean, and the regime's covariance."""
+        part = Linearised(linear.z[rows], linear.slope, linear.origin)
+        regime = part.likeliest(stated.regimes)
+        root = regime.factor.T @ linear.slope * ratio
+        return part.off(regime.mean) * ratio + current.bias / stated.noise, root.T @ root
+
+    z, loads = against_regime(slice(None))
+    scarce = np.nansum(linear.given, axis=0) < _FEWEST_READINGS
+    noise = np.where(scarce, 1, real_noise(z, np.where(scarce, 1, linear.given), loads))
+    z, loads = against_regime(linear.quiet)
+    counts = np.nansum(linear.given[linear.quiet], axis=0).clip(1e-6)
+    error = np.diag(noise**2 * (FLOOR**2 + 1 / counts))
+    bias = real_bias(z.mean(0), loads + error, linear.by_device * ratio, linear.usual)
     return bias * stated.noise, noise * stated.noise
 
 

@@ -65,6 +65,10 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model {self.method} for {self.grid.name!r}: {len(self._scale)} sensors>"
 
+    def __getstate__(self) -> dict[str, object]:
+        """A copy builds its own engine, which holds factorisations and compiled code."""
+        return {name: value for name, value in vars(self).items() if name != "_engine"}
+
     @property
     def grid(self) -> Grid:
         return self._knowledge.grid
@@ -137,6 +141,8 @@ class Model:
         """The estimator as a differentiable torch module, on the model's device."""
         if self.method == "wls":
             raise OptionError("The method wls does not run in torch. Train with ciirl or dipdnn.")
+        if dtype not in (torch.float32, torch.float64):
+            raise OptionError(f"{dtype} cannot resolve a voltage. Use torch.float32 or float64.")
         return EstimatorModule(LearnedEngine(self._knowledge, dtype, self._device))
 
     def save(self, path: str | Path) -> None:

@@ -33,10 +33,6 @@ class Runner:
         self._enabled = compiled and find_spec("llvmlite") is not None
         self._compiled: dict[Hashable, Compiled | None] = {}
 
-    def __getstate__(self) -> dict[str, object]:
-        """A tape holds addresses, so a copy must compile its own."""
-        return vars(self) | {"_compiled": {}}
-
     def compiles(self, table: Tensor) -> bool:
         return (
             self._enabled
