@@ -98,9 +98,9 @@ def test_a_short_history_is_refused(toy_model):
 
 
 def through_faulty_meters(readings, seed):
-    """v5 reads 0.01 pu too high, and v4 has three times its stated noise."""
+    """v5 reads 0.01 pu too high, and v1 has three times its stated noise."""
     extra = 0.001 * 8**0.5 * np.random.default_rng(seed).standard_normal(len(readings))
-    return readings.assign(v5=readings["v5"] + 0.01, v4=readings["v4"] + extra)
+    return readings.assign(v5=readings["v5"] + 0.01, v1=readings["v1"] + extra)
 
 
 @pytest.fixture(scope="module")
@@ -114,13 +114,13 @@ def taught(toy_model, train_once):
 def test_history_names_the_biased_and_the_noisy_meter(taught):
     learned, notes = taught.calibration, " ".join(taught.notes)
     assert learned["bias"][learned["bias"] != 0].to_dict() == {"v5": pytest.approx(0.01, abs=5e-4)}
-    assert learned["std_dev"]["v4"] == pytest.approx(0.003, rel=0.15)
-    assert "'v5' reads 0.01 pu too high" in notes and "'v4'" in notes
+    assert learned["std_dev"]["v1"] == pytest.approx(0.003, rel=0.15)
+    assert "'v5' reads 0.01 pu too high" in notes and "'v1'" in notes
 
 
 def test_history_blames_no_sound_meters(taught):
     notes = " ".join(taught.notes)
-    assert [name for name in taught.sensors if repr(name) in notes] == ["v4", "v5"]
+    assert [name for name in taught.sensors if repr(name) in notes] == ["v1", "v5"]
 
 
 @pytest.mark.parametrize("shift", ["none", "transfer", "solar", "taps"])
@@ -128,7 +128,7 @@ def test_history_mends_the_meters_and_keeps_what_it_never_showed(taught, toy_mod
     own = trial(toy_model, shift, 500, step=3)
     readings = through_faulty_meters(own.readings, 2)
     result = taught.estimate(readings)
-    real = tuple(replace(s, std_dev=0.003) if s.name == "v4" else s for s in own.sensors)
+    real = tuple(replace(s, std_dev=0.003) if s.name == "v1" else s for s in own.sensors)
     mended = readings.assign(v5=own.readings["v5"]).to_numpy()
     informed = replace(own, sensors=real, values=mended).informed
     assert own.score(result).vm_pu <= (1.4 if shift == "taps" else 1.25) * informed.vm_pu
