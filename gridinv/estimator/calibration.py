@@ -14,6 +14,8 @@ _NOISE_SHARE, _OWN_SHARE = 0.6, 0.35
 # and it is changed only by more than this factor, and by more than chance would.
 _NOISE_STEP, _NOISE_SIGNIFICANCE = 1.4, 4.0
 _NOISE_ROUNDS = 8
+# Filled gaps make residuals look small, so a noise is lowered only below this share of them.
+_FEW_GAPS = 0.03
 # Residuals are taken as if the loads had this much more variance, so that they hold less of it.
 _LOAD_DOUBT = 16.0
 _MAD_TO_STD = 1.4826
@@ -50,6 +52,7 @@ def real_noise(z: Reals, given: Reals, loads: Reals) -> Reals:
         noise = np.where(shows, noise * np.sqrt((1 + surplus / from_noise).clip(0.5, 4)), 1)
     chance = _NOISE_SIGNIFICANCE * _MAD_ERROR / np.sqrt(np.nansum(given, axis=0).clip(1))
     step = np.log(_NOISE_STEP) * np.where(noise < 1, 2, 1)  # trusting a sensor more takes more
+    noise = noise.clip(min=0 if np.isnan(given).mean() < _FEW_GAPS else 1)
     return np.where(np.abs(np.log(noise)) > np.maximum(step, chance), noise, 1)
 
 
