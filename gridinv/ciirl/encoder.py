@@ -21,7 +21,7 @@ _STEP_DIRECTIONS = 4
 # Noise is near to Gaussian, but causes are not. The tests allow them this much more variance.
 HEAVY_TAILS = 3.5
 # No regime is quite the true one, so what the readings leave open errs by this much more variance.
-_MISFIT = 1.3
+_MISFIT = 1.65
 # The chance that one of a sound sample's readings stands out.
 _FALSE_OUTLIER = 3e-3
 
@@ -50,7 +50,9 @@ class Marginal:
         self.weight, self.pull = self._keep(precision), self._keep(self.exact_pull)
         self.noise_variance = self._keep(precision.diagonal())
         from_noise = precision.square().sum(1) / precision.diagonal()
-        tolerance = HEAVY_TAILS - (HEAVY_TAILS - 1) * from_noise
+        tolerance = (
+            1 + 2 * HEAVY_TAILS * (1 - from_noise) ** 2
+        )  # the tail grows with the prior's share
         self.doubt = self._keep(-0.5 * _outlier_limit(len(centre)) * tolerance)
         self.log_det = float(2 * lower.diagonal().log().sum())
 

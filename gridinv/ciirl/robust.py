@@ -42,13 +42,19 @@ def review(model: CIIRL, readings: Tensor, posterior: Posterior) -> Review:
     """Look again at the doubtful samples, and put the new answers into `posterior`."""
     rows = np.flatnonzero(posterior.sound.numpy(force=True) == 0)
     struck = np.zeros((len(rows), readings.shape[1]), dtype=bool)
+    if not len(rows):
+        return Review(rows, struck)
     active = np.arange(len(rows))
-    for left in range(most_struck(readings.shape[1]), -1, -1):
+    listen, most = bool(posterior.message.shape[1]), most_struck(readings.shape[1])
+    for left in range(most, -1, -1):
+        if left < most and len(active):  # without its bad reading, a sample is mostly plain again
+            answer = model(strike_out(readings[rows[active]], struck[active]), listen=listen)
+            posterior.table[rows[active]] = answer.table
+            active = active[answer.sound.numpy(force=True) == 0]
         if not len(active):
             break
         sample = model.prepare(strike_out(readings[rows[active]], struck[active]))
         tried, obvious = model.shortlist(sample)
-        listen = bool(posterior.message.shape[1])
         answer = model.do(sample, tried | model.propose(sample), exact=True, listen=listen)
         diverged = answer.evidence < DIVERGED
         wanted = (answer.pardon > answer.evidence) | diverged

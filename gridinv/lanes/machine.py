@@ -26,10 +26,10 @@ _FEATURES = binding.get_host_cpu_features()
 
 # The samples in a register, and the results of a product that the CPU's own registers can hold.
 LANES, TILE = (32, 12) if _FEATURES.get("avx512f") else (16, 6)
-REGISTER_BYTES = 4 * LANES
+# A machine with fewer lanes runs the same tape sooner when there are only a few samples.
+FEW_LANES = 8
 
 _WORD, _LONG, _FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
-_VECTOR, _WORDS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_WORD, LANES)
 # Adding this to a float32 leaves the nearest whole number in its low bits.
 _ROUNDER = 1.5 * 2**23
 
@@ -37,7 +37,9 @@ _ROUNDER = 1.5 * 2**23
 class _Code:
     """Writes LLVM instructions. Addresses are int64, and a Python number is a constant."""
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, lanes: int) -> None:
+        self.lanes = lanes
+        self.vector, self.words = ir.VectorType(_FLOAT, lanes), ir.VectorType(_WORD, lanes)
         self.b, self.function = ir.IRBuilder(function.append_basic_block()), function
 
     def read(self, kind: ir.Type, address: Any, offset: Any = 0, size: int = 4) -> Any:
@@ -57,20 +59,21 @@ class _Code:
         return self.b.inttoptr(self.at(address, offset, size), kind.as_pointer())
 
     def spread(self, scalar: Any) -> Any:
-        first = self.b.insert_element(_VECTOR(None), scalar, _WORD(0))
-        return self.b.shuffle_vector(first, first, _WORDS(None))
+        first = self.b.insert_element(self.vector(None), scalar, _WORD(0))
+        return self.b.shuffle_vector(first, first, self.words(None))
 
     def do(self, name: str, *operands: Any) -> Any:
         """An instruction such as `fadd`, a comparison such as `<`, or an intrinsic `llvm.*`."""
         values = [
-            _VECTOR([float(v)] * LANES) if isinstance(v, int | float) else v for v in operands
+            self.vector([float(v)] * self.lanes) if isinstance(v, int | float) else v
+            for v in operands
         ]
         if name in ("<", "=="):
             return self.b.fcmp_ordered(name, *values)
         if not name.startswith("llvm."):
             return getattr(self.b, name)(*values)
-        module, name = self.function.module, f"{name}.v{LANES}f32"
-        signature = ir.FunctionType(_VECTOR, [_VECTOR] * len(values))
+        module, name = self.function.module, f"{name}.v{self.lanes}f32"
+        signature = ir.FunctionType(self.vector, [self.vector] * len(values))
         return self.b.call(module.globals.get(name) or ir.Function(module, signature, name), values)
 
     def polynomial(self, x: Any, coefficients: Sequence[float]) -> Any:
@@ -116,8 +119,8 @@ def _exp(code: _Code, x: Any) -> Any:
     x = _smaller(code, _larger(code, x, -87), 88)
     rounded = code.do("llvm.fmuladd", x, 1 / log(2), _ROUNDER)
     rest = code.do("llvm.fmuladd", code.do("fsub", rounded, _ROUNDER), -log(2), x)
-    bits = code.b.add(code.b.bitcast(rounded, _WORDS), _WORDS([127] * LANES))
-    power = code.b.bitcast(code.b.shl(bits, _WORDS([23] * LANES)), _VECTOR)
+    bits = code.b.add(code.b.bitcast(rounded, code.words), code.words([127] * code.lanes))
+    power = code.b.bitcast(code.b.shl(bits, code.words([23] * code.lanes)), code.vector)
     return code.do("fmul", power, code.polynomial(rest, [1 / factorial(k) for k in range(8)]))
 
 
@@ -165,13 +168,15 @@ CODES = {
 class _Machine(_Code):
     """run(tape, registers, tables, first, last) works through rows first to last of the tables."""
 
-    def __init__(self, module: ir.Module) -> None:
-        super().__init__(ir.Function(module, ir.FunctionType(ir.VoidType(), [_LONG] * 5), "run"))
+    def __init__(self, module: ir.Module, lanes: int) -> None:
+        super().__init__(
+            ir.Function(module, ir.FunctionType(ir.VoidType(), [_LONG] * 5), "run"), lanes
+        )
         b = self.b
         tape, self.registers, self.tables, first, self.last = self.function.args
-        blocks = b.sdiv(b.add(b.sub(self.last, first), _LONG(LANES - 1)), _LONG(LANES))
+        blocks = b.sdiv(b.add(b.sub(self.last, first), _LONG(self.lanes - 1)), _LONG(self.lanes))
         with self.loop(blocks) as block:
-            self.start, before = self.at(first, block, LANES), b.block
+            self.start, before = self.at(first, block, self.lanes), b.block
             fetch, done = self.function.append_basic_block(), self.function.append_basic_block()
             b.branch(fetch)
             b.position_at_end(fetch)
@@ -189,13 +194,13 @@ class _Machine(_Code):
         b.ret_void()
 
     def _register(self, address: Any, offset: Any) -> Any:
-        return self.at(self.registers, self.word(address, offset), REGISTER_BYTES)
+        return self.at(self.registers, self.word(address, offset), 4 * self.lanes)
 
     def _formula(self, name: str, count: Any, operands: Any) -> Any:
         arity, formula = FORMULAS[name]
         with self.loop(count) as k:
             own = self.at(operands, k, 4 * (arity + 1))
-            values = [self.read(_VECTOR, self._register(own, j + 1)) for j in range(arity)]
+            values = [self.read(self.vector, self._register(own, j + 1)) for j in range(arity)]
             self.write(formula(self, *values), self._register(own, 0))
         return self.at(operands, count, 4 * (arity + 1))
 
@@ -207,9 +212,12 @@ class _Machine(_Code):
 
     def _product(self, _: str, count: Any, operands: Any) -> Any:
         weights, sources = self.read(_LONG, operands), self.at(operands, 2 + TILE)
-        sums = [_VECTOR(None)] * TILE
+        sums = [self.vector(None)] * TILE
         with self.loop(count, sums) as k:
-            x, row = self.read(_VECTOR, self._register(sources, k)), self.at(weights, k, 4 * TILE)
+            x, row = (
+                self.read(self.vector, self._register(sources, k)),
+                self.at(weights, k, 4 * TILE),
+            )
             for j in range(TILE):
                 sums[j] = self.do(
                     "llvm.fmuladd", x, self.spread(self.read(_FLOAT, row, j)), sums[j]
@@ -223,8 +231,10 @@ class _Machine(_Code):
         b, table = self.b, self.at(self.tables, self.word(operands), 24)
         rows, stride, numbers = (self.read(_LONG, table, k, 8) for k in range(3))
         left, columns = b.sub(self.last, self.start), self.at(operands, 1)
-        filled = b.select(b.icmp_signed("<", left, _LONG(LANES)), left, _LONG(LANES))
-        groups = b.sdiv(b.add(filled, _LONG(7)), _LONG(8)) if name == "store" else _LONG(LANES // 8)
+        filled = b.select(b.icmp_signed("<", left, _LONG(self.lanes)), left, _LONG(self.lanes))
+        groups = (
+            b.sdiv(b.add(filled, _LONG(7)), _LONG(8)) if name == "store" else _LONG(self.lanes // 8)
+        )
         with self.loop(groups) as group:  # eight lanes at a time share a cache line of a register
             lanes = [self.at(_LONG(j), group, 8) for j in range(8)]
             real = [
@@ -245,9 +255,9 @@ class _Machine(_Code):
 
 
 @cache
-def _engine() -> binding.ExecutionEngine:
+def _engine(lanes: int) -> binding.ExecutionEngine:
     module = ir.Module()
-    _Machine(module)
+    _Machine(module, lanes)
     target = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
         cpu=binding.get_host_cpu_name(), features=_FEATURES.flatten(), opt=2, jit=True
     )
@@ -257,6 +267,6 @@ def _engine() -> binding.ExecutionEngine:
 
 
 @cache
-def machine() -> Callable[..., None]:
+def machine(lanes: int) -> Callable[..., None]:
     """The compiled `run`. It releases the interpreter's lock."""
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(_engine().get_function_address("run"))
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(_engine(lanes).get_function_address("run"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from ctypes import addressof, c_char
 from math import inf
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gridinv.lanes import operations  # noqa: F401  (it fills the table of operations)
-from gridinv.lanes.machine import LANES, REGISTER_BYTES, machine
+from gridinv.lanes.machine import FEW_LANES, LANES, machine
 from gridinv.lanes.symbols import Symbol
 from gridinv.lanes.tape import Tape, TooLongError
 
@@ -42,7 +43,7 @@ class Compiled:
         self.width = result.shape[1]
         self._widths = (*widths, self.width)
         self._program = tape.finish()
-        self._words, self._machine = self._program.words.ctypes.data, machine()
+        self._words = _address(self._program.words)
 
     def __call__(self, tables: Sequence[tuple[Tensor, np.ndarray]]) -> None:
         """Run on the inputs and then the output, each with the numbers of its rows to visit.
@@ -50,12 +51,14 @@ class Compiled:
         The numbers are not checked: they must lie within the table.
         """
         count, places = tables[0][1].shape[0], []
+        if not count:
+            return
         for (table, rows), width in zip(tables, self._widths, strict=True):
             stride = table.stride()
             assert table.dtype == torch.float32 and table.shape[1] == width
             assert stride[1] == 1 or width <= 1
-            assert rows.dtype == np.int64 and rows.flags.c_contiguous and rows.shape == (count,)
-            places += [table.data_ptr(), 4 * stride[0], rows.ctypes.data]
+            assert rows.dtype == np.int64 and rows.shape == (count,)
+            places += [table.data_ptr(), 4 * stride[0], _address(rows)]
         described = np.array(places, dtype=np.int64)
         blocks = -(-count // LANES)
         threads = blocks * len(self._program.words) // _WORDS_A_THREAD
@@ -73,7 +76,14 @@ class Compiled:
                 other.result()
 
     def _run(self, tables: np.ndarray, first: int, last: int) -> None:
-        if last > first:
-            room = np.empty((self._program.registers + 1) * REGISTER_BYTES, dtype=np.uint8)
-            aligned = -(-room.ctypes.data // REGISTER_BYTES) * REGISTER_BYTES
-            self._machine(self._words, aligned, tables.ctypes.data, first, last)
+        lanes = FEW_LANES if last - first <= FEW_LANES else LANES
+        size = 4 * lanes
+        room = np.empty((self._program.registers + 1) * size, dtype=np.uint8)
+        machine(lanes)(
+            self._words, -(-_address(room) // size) * size, _address(tables), first, last
+        )
+
+
+def _address(array: np.ndarray) -> int:
+    """Several times quicker than `array.ctypes.data`. It refuses an array that is not contiguous."""
+    return addressof(c_char.from_buffer(array))
