@@ -18,7 +18,7 @@ from gridinv.ciirl.decoder import Decoder
 from gridinv.ciirl.encoder import Encoder, Marginal
 from gridinv.ciirl.intervention import Choice, glance, intervene
 from gridinv.ciirl.posterior import IMPOSSIBLE, Posterior, columns, mix, table_width
-from gridinv.ciirl.proposal import RegimeProposal, StateProposal
+from gridinv.ciirl.proposal import FEATURES, RegimeProposal, StateProposal
 from gridinv.ciirl.sample import Sample
 from gridinv.ciirl.settings import Setting, Settings
 from gridinv.lanes.runner import Runner, new_table
@@ -30,7 +30,8 @@ _MOST_TRIED = 8
 _WORTH_TRYING_WITH_GAPS = 1e-3
 # The tangent's log evidence may be this far from the decoder's.
 _GLANCE_MARGIN = 60.0
-_CLUSTERS_A_STATE, _MOST_CLUSTERS = 5, 128
+# Features that were projected hold more of the decoder's curvature, and need more clusters.
+_CLUSTERS_A_STATE, _CLUSTERS_IF_PROJECTED, _MOST_CLUSTERS = 5, 7, 128
 # Samples that are weighed under every state to name the clusters.
 _NAMING_A_CLUSTER = 120
 _MIXED_AT_ONCE = 8192
@@ -73,16 +74,25 @@ class CIIRL(nn.Module):
         self._regimes: dict[int, RegimeProposal] = {}
 
     @torch.no_grad()
-    def fit(self, readings: Tensor, progress: Callable[[float], None] | None = None) -> None:
+    def fit(
+        self,
+        readings: Tensor,
+        progress: Callable[[float], None] | None = None,
+        telling: Sequence[int] = (),
+    ) -> None:
         """Find the clusters Ux in shuffled readings, and learn p(Zs | U). There are no labels.
 
-        The decoder says which states could explain each cluster's readings.
+        The decoder says which states could explain each cluster's readings. `telling` is as for
+        `StateProposal.fit`.
         """
         report = progress or (lambda _: None)
         states = len(self.state_prior)
-        count = min(_CLUSTERS_A_STATE * states, _MOST_CLUSTERS)
+        each = _CLUSTERS_A_STATE if readings.shape[1] <= FEATURES else _CLUSTERS_IF_PROJECTED
+        count = min(each * states, _MOST_CLUSTERS)
         usual = self.regimes(0).typical
-        proposal = StateProposal.fit(readings, usual, count, lambda done: report(0.6 * done))
+        proposal = StateProposal.fit(
+            readings, usual, count, lambda done: report(0.6 * done), telling
+        )
         self.proposal = proposal.to(self.state_prior)
         some = self.prepare(readings[: _NAMING_A_CLUSTER * count].to(self.state_prior))
         self.runner = Runner(compiled=False)  # each function runs once, so compiling would not pay

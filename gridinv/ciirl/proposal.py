@@ -1,6 +1,6 @@
 """q(Zs | X): which states and regimes are worth trying, by way of the clusters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,8 @@ from gridinv.ciirl.posterior import IMPOSSIBLE
 
 # Hundreds of readings are projected to this many features before they are clustered.
 FEATURES = 32
+# So many of them are mixtures of readings, where the others can be single ones.
+_DIRECTIONS = 8
 _REGIME_FEATURES = 20
 _NAMING_ROUNDS = 4
 # The share of any cluster that each state is allowed, though none was seen.
@@ -49,19 +51,21 @@ class StateProposal(nn.Module):
         usual: Tensor,
         clusters: int,
         progress: Callable[[float], None] | None = None,
+        telling: Sequence[int] = (),
     ) -> "StateProposal":
         """Cluster readings. The table is left for `name`.
 
         Args:
             usual: The covariance of the readings in the normal state. The features are the
                 directions in which the data vary most beyond it.
+            telling: Readings that a state may hold fixed, as an open switch does a flow. A mixture
+                would hide that, so they are features by themselves.
         """
         readings = readings.double()
         centre = readings.mean(0)
         identity = torch.eye(len(centre), dtype=torch.float64, device=readings.device)
         pooled = torch.atleast_2d(torch.cov(readings.T)) + 0.1 * identity
-        whiten = _inverse_root(usual.to(pooled))
-        projection = whiten @ torch.linalg.eigh(whiten.T @ pooled @ whiten)[1][:, -FEATURES:]
+        projection = _projection(usual.to(pooled), pooled, list(telling))
         found = Clusters.fit((readings - centre) @ projection, clusters, progress)
         tensors = {"centre": centre, "projection": projection, "root": _inverse_root(pooled)}
         tensors |= {f"clusters.{name}": tensor for name, tensor in found.state_dict().items()}
@@ -140,6 +144,18 @@ class RegimeProposal:
         score = self._mixture(readings @ self._axes).nan_to_num(IMPOSSIBLE).clamp(min=IMPOSSIBLE)
         barred = torch.tensor([k == but for k in range(score.shape[1])], device=self._axes.device)
         return score.masked_fill(barred, 2 * IMPOSSIBLE).argmax(1)[:, None].to(readings.dtype)
+
+
+def _projection(usual: Tensor, pooled: Tensor, telling: list[int]) -> Tensor:
+    """The map from readings to features."""
+    whiten = _inverse_root(usual)
+    directions = whiten @ torch.linalg.eigh(whiten.T @ pooled @ whiten).eigenvectors
+    if len(usual) <= FEATURES or not 0 < len(telling) <= 2 * FEATURES:
+        return directions[:, -FEATURES:]
+    spread = pooled.diagonal().sqrt()
+    chosen = sorted(telling, key=lambda k: -float(spread[k]))[: FEATURES - _DIRECTIONS]
+    single = torch.eye(len(usual)).to(usual)[:, chosen] / spread[chosen]
+    return torch.cat([single, directions[:, -_DIRECTIONS:]], dim=1)
 
 
 def _inverse_root(covariance: Tensor) -> Tensor:

@@ -117,8 +117,10 @@ def _cluster(
     """Fit CIIRL's clusters to shuffled readings, which say nothing of where they came from."""
     noisy = exact / knowledge.noise + rng.standard_normal(exact.shape)
     ciirl = assemble(knowledge, torch.float32, device)
+    branches = {branch.kind for branch in knowledge.grid.branches}
+    flows = [k for k, sensor in enumerate(knowledge.sensors) if sensor.element_type in branches]
     with full_precision(device):
-        ciirl.fit(torch.from_numpy(noisy).to(device), progress)
+        ciirl.fit(torch.from_numpy(noisy).to(device), progress, flows)
     proposal = {name: t.to("cpu", copy=True) for name, t in ciirl.clusters.state_dict().items()}
     return replace(knowledge, proposal=proposal)
 

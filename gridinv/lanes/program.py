@@ -85,5 +85,5 @@ class Compiled:
 
 
 def _address(array: np.ndarray) -> int:
-    """Several times quicker than `array.ctypes.data`. It refuses an array that is not contiguous."""
+    """Quicker than `array.ctypes.data`, and it refuses an array that is not contiguous."""
     return addressof(c_char.from_buffer(array))
