@@ -86,4 +86,4 @@ class Compiled:
 
 def _address(array: np.ndarray) -> int:
     """Quicker than `array.ctypes.data`, and it refuses an array that is not contiguous."""
-    return addressof(c_char.from_buffer(array))
+    return addressof(c_char.from_buffer(array.data))
