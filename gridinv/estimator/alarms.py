@@ -1,15 +1,12 @@
-"""Readings that fit, but only by a coincidence: a line that carries exactly nothing.
-
-Loads that cancel can explain any flow, so the χ² test lets a dead line pass. But many loads
-hardly ever cancel in both P and Q to within a meter's noise. If they seem to, a switch has opened
-that no domain accounts for.
-"""
+"""Estimates that pass the χ² tests, and still must not be called `ok`."""
 
 from collections import defaultdict
+from math import log
 
 import numpy as np
 
 from gridinv.estimator.decoder import GridDecoder
+from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.regimes import load_sizes
 from gridinv.physics.arrays import Flags, Indices, Reals
 
@@ -17,10 +14,34 @@ _NOTHING = 3.0  # standard deviations of the noise
 # A line is never idle if it feeds as many customers as this, and they draw this many σ.
 _FEWEST_CUSTOMERS = 4.0
 _LEAST_LOAD = 40.0
+# The switching state is in doubt below this probability,
+_DECIDED = 0.95
+# and that matters if two standard deviations of a voltage reach 0.01 pu.
+_MATTERS_PU = 0.005
+
+
+class Undecided:
+    """Finds the snapshots whose voltages hang on a switching state that the readings leave open."""
+
+    def __init__(self, knowledge: Knowledge) -> None:
+        self._nodes = len(knowledge.grid.shown)
+        blur = np.array([domain.blur[: self._nodes].max() for domain in knowledge.domains])
+        self._lumped = blur > _MATTERS_PU**2
+
+    def __call__(self, state: Indices, evidence: Reals, total: Reals, spread: Reals) -> Indices:
+        """The rows in doubt, given the log evidence of each state and of all."""
+        likeliest = evidence[np.arange(len(state)), state] - total
+        rows = np.flatnonzero((likeliest < log(_DECIDED)) | self._lumped[state])
+        return rows[(spread[rows, : self._nodes] > _MATTERS_PU).any(1)] if len(rows) else rows
 
 
 class IdleLines:
-    """Finds the snapshots in which a line that should carry load reads nothing."""
+    """Finds the snapshots in which a line that should carry load reads nothing.
+
+    Loads that cancel can explain any flow, so the χ² test lets a dead line pass. But many loads
+    hardly ever cancel in both P and Q to within a meter's noise. If they seem to, a switch has
+    opened that no domain accounts for.
+    """
 
     def __init__(self, decoder: GridDecoder) -> None:
         self._decoder = decoder

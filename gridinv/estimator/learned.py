@@ -12,7 +12,7 @@ from gridinv.ciirl.posterior import DIVERGED, Posterior, root
 from gridinv.ciirl.proposal import StateProposal
 from gridinv.ciirl.robust import Review, review, strike_out
 from gridinv.ciirl.smoothing import neighbours, smooth
-from gridinv.estimator.alarms import IdleLines
+from gridinv.estimator.alarms import IdleLines, Undecided
 from gridinv.estimator.answer import Answer
 from gridinv.estimator.decoder import GridDecoder
 from gridinv.estimator.devices import full_precision
@@ -47,7 +47,7 @@ class LearnedEngine:
         self.decoder = self.ciirl.decoder
         self._like = self.decoder.like
         self._type = torch.empty(0, dtype=dtype).numpy().dtype
-        self._idle = IdleLines(self.decoder)
+        self._idle, self._undecided = IdleLines(self.decoder), Undecided(knowledge)
         self._rough = np.array([False] + [domain.rough for domain in knowledge.domains[1:]])
         self._blur = None
         if any(domain.blur.max() > _NO_BLUR for domain in knowledge.domains):
@@ -105,6 +105,7 @@ class LearnedEngine:
                 targets[cells] = spread[cells] = np.nan
         fits, robust = part["fits"] > 0, np.zeros(len(readings), dtype=bool)
         fits[self._idle(readings, state)] = False
+        fits[self._undecided(state, part["states"], part["evidence"], spread)] = False
         robust[second.rows] = True
         rows, sensors = np.nonzero(second.struck)
         # In a rough domain, a reading that disagrees more likely shows a state that was left out.
