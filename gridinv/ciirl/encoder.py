@@ -29,6 +29,9 @@ _FALSE_OUTLIER = 3e-3
 class Marginal:
     """p(X | Zs) for the tangent (X₀, A, T), in the type and on the device of `like`.
 
+    Args:
+        tails: How much more variance than its prior's a cause may show, and not be a gross error.
+
     Attributes:
         centre, by_setting: X₀ and T.
         weight: W. `precision` is the same in float64.
@@ -38,7 +41,13 @@ class Marginal:
     """
 
     def __init__(
-        self, centre: Tensor, by_code: Tensor, by_setting: Tensor, settings: Settings, like: Tensor
+        self,
+        centre: Tensor,
+        by_code: Tensor,
+        by_setting: Tensor,
+        settings: Settings,
+        like: Tensor,
+        tails: float = HEAVY_TAILS,
     ) -> None:
         lower = torch.linalg.cholesky(by_code.T @ by_code + torch.eye(len(centre)))
         self.settings, self._like = settings, like
@@ -50,9 +59,7 @@ class Marginal:
         self.weight, self.pull = self._keep(precision), self._keep(self.exact_pull)
         self.noise_variance = self._keep(precision.diagonal())
         from_noise = precision.square().sum(1) / precision.diagonal()
-        tolerance = (
-            1 + 2 * HEAVY_TAILS * (1 - from_noise) ** 2
-        )  # the tail grows with the prior's share
+        tolerance = 1 + 2 * tails * (1 - from_noise) ** 2  # the tail grows with the prior's share
         self.doubt = self._keep(-0.5 * _outlier_limit(len(centre)) * tolerance)
         self.log_det = float(2 * lower.diagonal().log().sum())
 
@@ -73,9 +80,16 @@ class Encoder(Marginal):
         widening: The settings' variances ↦ what they add to the variance.
     """
 
-    def __init__(self, tangent: Tangent, settings: Settings, spreads: int, like: Tensor) -> None:
+    def __init__(
+        self,
+        tangent: Tangent,
+        settings: Settings,
+        spreads: int,
+        like: Tensor,
+        tails: float = HEAVY_TAILS,
+    ) -> None:
         code, setting, keep = tangent.by_code, tangent.by_setting, self._keep
-        super().__init__(tangent.readings, code.readings, setting.readings, settings, like)
+        super().__init__(tangent.readings, code.readings, setting.readings, settings, like, tails)
         precision = self.precision.cpu()
         to_code = precision @ code.readings.T
         gain = to_code @ code.targets

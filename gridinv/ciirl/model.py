@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from gridinv.ciirl.decoder import Decoder
-from gridinv.ciirl.encoder import Encoder, Marginal
+from gridinv.ciirl.encoder import HEAVY_TAILS, Encoder, Marginal
 from gridinv.ciirl.intervention import Choice, glance, intervene
 from gridinv.ciirl.posterior import IMPOSSIBLE, Posterior, columns, mix, table_width
 from gridinv.ciirl.proposal import FEATURES, RegimeProposal, StateProposal
@@ -213,7 +213,9 @@ class CIIRL(nn.Module):
         """q(Zc | X, Zs), which is built when it is first needed."""
         if (state, regime) not in self._encoders:
             tangent = self.decoder.tangent(state, regime)
-            built = Encoder(tangent, self.settings, self.decoder.widths[1], self.state_prior)
+            # The widest regime stands for the others' heavy tails, and has none of its own.
+            tails = 1 if self._choice(state, regime).widest else HEAVY_TAILS
+            built = Encoder(tangent, self.settings, self.decoder.widths[1], self.state_prior, tails)
             self._encoders[state, regime] = built
         return self._encoders[state, regime]
 
