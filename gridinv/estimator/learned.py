@@ -47,7 +47,7 @@ class LearnedEngine:
         self.decoder = self.ciirl.decoder
         self._like = self.decoder.like
         self._type = torch.empty(0, dtype=dtype).numpy().dtype
-        self._idle, self._undecided = IdleLines(self.decoder), Undecided(knowledge)
+        self._idle, self.undecided = IdleLines(self.decoder), Undecided(knowledge)
         self._rough = np.array([False] + [domain.rough for domain in knowledge.domains[1:]])
         self._blur = None
         if any(domain.blur.max() > _NO_BLUR for domain in knowledge.domains):
@@ -105,7 +105,7 @@ class LearnedEngine:
                 targets[cells] = spread[cells] = np.nan
         fits, robust = part["fits"] > 0, np.zeros(len(readings), dtype=bool)
         fits[self._idle(readings, state)] = False
-        fits[self._undecided(state, part["states"], part["evidence"], spread)] = False
+        fits[self.undecided(state, part["states"], part["evidence"], spread)] = False
         robust[second.rows] = True
         rows, sensors = np.nonzero(second.struck)
         # In a rough domain, a reading that disagrees more likely shows a state that was left out.
