@@ -16,12 +16,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from math import factorial, log, pi
+from threading import Lock
 from typing import Any
 
 from llvmlite import binding, ir
 
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
+_COMPILING = Lock()
 _FEATURES = binding.get_host_cpu_features()
 
 # The samples in a register, and the results of a product that the CPU's own registers can hold.
@@ -266,7 +268,12 @@ def _engine(lanes: int) -> binding.ExecutionEngine:
     return engine
 
 
-@cache
 def machine(lanes: int) -> Callable[..., None]:
     """The compiled `run`. It releases the interpreter's lock."""
+    with _COMPILING:  # a second engine would replace the first, and free the code that it runs
+        return _machine(lanes)
+
+
+@cache
+def _machine(lanes: int) -> Callable[..., None]:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(_engine(lanes).get_function_address("run"))
