@@ -12,14 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from gridinv.benchmark.trial import Trial
-from gridinv.ciirl.model import Sample
+from gridinv.ciirl.sample import Sample
 from gridinv.estimator.inverse import Inverse
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.learned import LearnedEngine
 from gridinv.estimator.model import Model
 from gridinv.estimator.modes import states
 from gridinv.estimator.samples import draw_inputs, solve_inputs
-from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
+from gridinv.physics.arrays import Indices, Phasors, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
@@ -110,10 +110,10 @@ class Pipeline:
         state = int(np.where(closed, shares, 1 - shares).clip(1e-6).prod(1).argmax())
         return self._do(trial, lambda sample: self._only(torch.full((len(sample),), state)))
 
-    def _only(self, state: Tensor) -> Flags:
-        return np.eye(len(self.networks), dtype=bool)[state.cpu().numpy()]
+    def _only(self, state: Tensor) -> Tensor:
+        return nn.functional.one_hot(state, len(self.networks)).to(self.model.device, torch.bool)
 
-    def _do(self, trial: Trial, tried: Callable[[Sample], Flags]) -> Reals:
+    def _do(self, trial: Trial, tried: Callable[[Sample], Tensor]) -> Reals:
         with torch.inference_mode():
             ciirl = self._engine.ciirl
             sample = ciirl.prepare(self._engine.scaled(trial.values))

@@ -36,12 +36,14 @@ class Tangent:
 
     Attributes:
         readings, causes: Their values there.
-        by_code, by_setting: A row for each element of Zc, and for each setting.
+        factor: The decoder's inputs move by Zc @ factor. It may be sparse.
+        by_input, by_setting: A row for each of those inputs, and for each setting.
     """
 
     readings: Tensor
     causes: Tensor
-    by_code: Effect
+    factor: Tensor
+    by_input: Effect
     by_setting: Effect
 
 
@@ -49,7 +51,7 @@ class Decoder(Protocol):
     """One mechanism that turns causes into readings and targets, in every domain.
 
     A decoder may itself be an iteration. Its `memory` lets each call start from the last.
-    On a CPU, `decode` and `finish` are traced, so they keep to what `lanes.operations` knows.
+    `decode` and `finish` are traced, so they keep to what `lanes.operations` knows.
 
     Attributes:
         widths: How many targets there are, and how many of the first of them need a variance.

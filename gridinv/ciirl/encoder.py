@@ -4,7 +4,8 @@ With the tangent X = X₀ + Zc A + t T + noise, and r = X − X₀ − t T,
 
     W = (I + AᵀA)⁻¹,   E[Zc] = r W Aᵀ,   E[noise] = r W,   −2 log p = r W rᵀ − log det W.
 
-Whatever is linear in Zc is folded into one matrix on r, so Zc itself is seldom formed.
+Whatever is linear in Zc is folded into one matrix on r, so Zc itself is seldom formed. Where there
+are more readings than the decoder has inputs, it is less work to go by way of those inputs.
 """
 
 import math
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gridinv.ciirl.decoder import Tangent
-from gridinv.ciirl.gaps import Gaps
+from gridinv.ciirl.gaps import Gaps, Pattern
 from gridinv.ciirl.settings import Curvature, Settings
 
 # The size of a step is taken along the few directions that move the targets most.
@@ -72,7 +73,6 @@ class Encoder(Marginal):
 
     Attributes:
         code: r ↦ E[Zc].
-        start, encode: [r, t] ↦ E[noise] and the causes.
         gain: r ↦ the change in the targets.
         step: r ↦ the size of that change in standard deviations, in a few parts.
         variance: That of the first `spreads` targets, given the settings.
@@ -88,25 +88,50 @@ class Encoder(Marginal):
         like: Tensor,
         tails: float = HEAVY_TAILS,
     ) -> None:
-        code, setting, keep = tangent.by_code, tangent.by_setting, self._keep
-        super().__init__(tangent.readings, code.readings, setting.readings, settings, like, tails)
+        by, setting, keep, factor = tangent.by_input, tangent.by_setting, self._keep, tangent.factor
+        by_code = factor @ by.readings
+        super().__init__(tangent.readings, by_code, setting.readings, settings, like, tails)
         precision = self.precision.cpu()
-        to_code = precision @ code.readings.T
-        gain = to_code @ code.targets
-        unexplained = code.targets[:, :spreads] - code.readings @ gain[:, :spreads]
+        to_code = precision @ by_code.T
+        to_input = (factor.T @ to_code.T).T
+        gain = to_input @ by.targets
+        unexplained = factor @ (by.targets[:, :spreads] - by.readings @ gain[:, :spreads])
         variance = _MISFIT * unexplained.square().sum(0) + gain[:, :spreads].square().sum(0)
         effect = setting.targets[:, :spreads] - setting.readings @ gain[:, :spreads]
         step = gain[:, :spreads] * ((variance + 1e-3 * variance.median()) * spreads + 1e-30) ** -0.5
         sizes, directions = torch.linalg.eigh(step @ step.T)
         no_noise = torch.zeros_like(setting.readings)
-        encode = [[precision, to_code @ code.causes], [no_noise, setting.causes]]
+        by_way_of_inputs = len(to_input) > len(by.readings)
+        if by_way_of_inputs:
+            noise, causes, targets = -by.readings, by.causes, by.targets
+        else:
+            noise, causes, targets = precision, to_input @ by.causes, gain
+        encode = [[noise, causes], [no_noise, setting.causes]]
 
         self.spreads, self.code = spreads, keep(to_code)
         self.step = keep((directions * sizes.clamp(min=0).sqrt())[:, -_STEP_DIRECTIONS:])
-        self.start = keep(torch.cat([torch.zeros(len(precision)), tangent.causes]))
-        self.encode = keep(torch.cat([torch.cat(row, dim=1) for row in encode]))
         self.gain, self.variance = keep(gain), keep(variance)
         self.effect, self.widening = keep(effect), keep(effect.square())
+        self._start = keep(torch.cat([torch.zeros(len(precision)), tangent.causes]))
+        self._encode = keep(torch.cat([torch.cat(row, dim=1) for row in encode]))
+        self._correct = keep(torch.cat([noise, targets], dim=1))
+        self._to_input = keep(to_input) if by_way_of_inputs else None
+
+    def encode(self, r: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        """E[noise] and the causes, given the settings t."""
+        given = torch.cat([self._reduced(r), t], dim=1)
+        return self._parts(r, torch.addmm(self._start, given, self._encode))
+
+    def correct(self, r: Tensor) -> tuple[Tensor, Tensor]:
+        """How E[noise] and the targets change when the readings change by r."""
+        return self._parts(r, self._reduced(r) @ self._correct)
+
+    def _reduced(self, r: Tensor) -> Tensor:
+        return r if self._to_input is None else r @ self._to_input
+
+    def _parts(self, r: Tensor, both: Tensor) -> tuple[Tensor, Tensor]:
+        noise, rest = both[:, : r.shape[1]], both[:, r.shape[1] :]
+        return noise if self._to_input is None else noise + r, rest
 
 
 class Observed:
@@ -116,9 +141,9 @@ class Observed:
         count: How many readings each sample has.
     """
 
-    def __init__(self, marginal: Marginal, places: Tensor) -> None:
+    def __init__(self, marginal: Marginal, readings: Tensor, pattern: Pattern) -> None:
         self._marginal = marginal
-        self._gaps = Gaps(marginal.precision, places) if places.shape[1] else None
+        self._gaps = Gaps(marginal.precision, readings, pattern) if pattern.most else None
         self.curvature: Curvature = marginal.curvature
         self.log_det: Tensor | float = marginal.log_det
         self.count: Tensor | int = len(marginal.centre)

@@ -6,8 +6,19 @@ complete readings then equals the one made from the observed readings alone. An 
 gains the covariance G_Mᵀ (W_MM)⁻¹ G_M.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
+
+from gridinv.ciirl.triangles import inverse_root, log_det, solve, times
+
+
+class Pattern(NamedTuple):
+    """The most readings that any sample of a batch lacks, and whether all lack the same ones."""
+
+    most: int
+    shared: bool = False
 
 
 class Gaps:
@@ -15,38 +26,35 @@ class Gaps:
 
     Args:
         precision: W, in float64.
-        places: (samples, gaps): the number of each missing reading, and −1 where a sample has
-            fewer. One row serves all the samples.
+        readings: NaN in the gaps.
 
     Attributes:
         count: How many readings each sample lacks.
         log_det: log det W_MM, by which the observed covariance's log determinant differs.
     """
 
-    def __init__(self, precision: Tensor, places: Tensor) -> None:
-        numbers = torch.arange(len(precision), device=precision.device)
-        real, self._index = (places > -1).double(), places.clamp(min=0).long()
-        self._select = torch.eq(places[:, :, None], numbers).double()
-        self._rows = torch.embedding(precision, self._index) * real[:, :, None]
-        block = self._rows @ self._select.mT + torch.diag_embed(1 - real)
-        lower = torch.linalg.cholesky_ex(block).L
-        self._root = torch.linalg.solve_triangular(lower, torch.diag_embed(real), upper=False)
-        self._missing = self._select.sum(1) > 0
-        self.count = real.sum(1).to(places.dtype)
-        self.log_det = 2 * lower.diagonal(dim1=1, dim2=2).log().sum(1)
+    def __init__(self, precision: Tensor, readings: Tensor, pattern: Pattern) -> None:
+        numbers = torch.arange(len(precision), dtype=torch.float64, device=precision.device)
+        self._missing = (readings[:1] if pattern.shared else readings).isnan()
+        missing, slots = self._missing.double(), numbers[: pattern.most]
+        rank = missing.cumsum(1)
+        self._select = torch.eq((rank * missing)[:, None, :], slots[:, None] + 1).double()
+        self._index = index = (self._select * numbers).sum(2).long()
+        real = (rank[:, -1:] > slots).double()
+        self._rows = torch.embedding(precision, index)
+        block = torch.take(precision, (index * len(precision))[:, :, None] + index[:, None, :])
+        root = inverse_root(
+            block * real[:, :, None] * real[:, None, :] + torch.diag_embed(1 - real)
+        )
+        self._root = root * real[:, None, :]
+        self.count, self.log_det = rank[:, -1].to(readings.dtype), log_det(root)
 
     def fill(self, r: Tensor) -> Tensor:
         """r with each missing entry replaced by its conditional mean."""
         r = r.masked_fill(self._missing, 0)
-        pull = times(r.double(), self._rows.mT)
-        mean = times(times(pull, self._root.mT), self._root)
+        mean = solve(times(r.double(), self._rows.mT), self._root)
         return r - times(mean, self._select).to(r.dtype)
 
     def factor(self, gain: Tensor) -> Tensor:
         """F (samples, gaps, outputs) such that FᵀF is the covariance that r @ gain gains."""
         return self._root.to(gain.dtype) @ torch.embedding(gain, self._index)
-
-
-def times(rows: Tensor, matrices: Tensor) -> Tensor:
-    """Each row times its own matrix, or times the one matrix that all share."""
-    return rows @ matrices[0] if len(matrices) == 1 else (rows[:, None, :] @ matrices)[:, 0]

@@ -15,8 +15,9 @@ from torch import Tensor
 
 from gridinv.ciirl.decoder import Decoder
 from gridinv.ciirl.encoder import HEAVY_TAILS, Encoder, Marginal, Observed
-from gridinv.ciirl.gaps import times
+from gridinv.ciirl.gaps import Pattern
 from gridinv.ciirl.posterior import DIVERGED, IMPOSSIBLE, root, table_of
+from gridinv.ciirl.triangles import solve, times
 
 # The normal quantile of the chance that a sound sample fails a χ² test, which is 5e-4.
 _FALSE_ALARM_Z = 3.29
@@ -53,8 +54,8 @@ def intervene(
     choice: Choice,
     exact: bool,
     listen: bool,
+    pattern: Pattern,
     readings: Tensor,
-    places: Tensor,
     *given: Tensor,
 ) -> Tensor:
     """The table of the `Posterior` under one choice of Zs.
@@ -62,31 +63,31 @@ def intervene(
     Args:
         exact: Take several passes and not one.
         listen: Fill in `Posterior.message`.
-        readings, places: As in `Sample`.
+        readings: NaN in the gaps.
         given: The probabilities of the states and of the settings, if they are known already.
     """
-    observed, count = Observed(encoder, places), readings.shape[1]
+    observed = Observed(encoder, readings, pattern)
     settings, curvature = encoder.settings, observed.curvature
     r, memory = readings - encoder.centre, None
     relaxed, whole = _EXACT_PASSES if exact else (1, 1)
     for k in range(relaxed + whole):
         pull = observed.fill(r) @ encoder.pull
         if k < relaxed:
-            t = times(pull, curvature.covariance)
+            t = solve(pull, curvature.root)
         else:
             probability, log_sum = settings(pull, curvature, exact and not given)
             probability = given[1] if given else probability
             t, t_variance = settings.moments(probability)
         rest = observed.fill(torch.addmm(r, t, encoder.by_setting, alpha=-1))
-        encoded = torch.addmm(encoder.start, torch.cat([rest, t], dim=1), encoder.encode)
-        noise, causes = encoded[:, :count], encoded[:, count:]
+        noise, causes = encoder.encode(rest, t)
         if k < relaxed + whole - 1:
             decoded, memory = decoder.decode(choice.state, causes, memory, exact)
             r = r + (readings - decoded - noise)
 
     decoded, targets = decoder.finish(choice.state, causes, memory)
     correction = observed.fill(readings - decoded - noise)
-    noise, step = torch.addmm(noise, correction, encoder.weight), correction @ encoder.step
+    more_noise, moved = encoder.correct(correction)
+    noise, step = noise + more_noise, correction @ encoder.step
     misfit = torch.linalg.vecdot(noise, rest + correction)
     bent = times(t, curvature.matrix)
     at_mean = torch.linalg.vecdot(t, torch.add(pull, bent, alpha=-0.5))
@@ -110,7 +111,7 @@ def intervene(
     settled = stride < _SETTLED_STEP
     others = torch.arange(choice.states, device=encoder.centre.device) != choice.state
     return table_of(
-        mean=torch.addmm(targets, correction, encoder.gain),
+        mean=targets + moved,
         spread=root(observed.variance(encoder, t_variance)),
         settings=probability,
         evidence=evidence,
@@ -127,15 +128,15 @@ def intervene(
     )
 
 
-def glance(marginal: Marginal, log_prior: float, readings: Tensor, places: Tensor) -> Tensor:
+def glance(marginal: Marginal, log_prior: float, pattern: Pattern, readings: Tensor) -> Tensor:
     """A cheap look from the tangent alone, with the settings relaxed.
 
     Returns:
         Three columns: the log evidence, what striking out one reading would add, and that reading.
     """
-    observed = Observed(marginal, places)
+    observed = Observed(marginal, readings, pattern)
     r = observed.fill(readings - marginal.centre)
-    t = times(r @ marginal.pull, observed.curvature.covariance)
+    t = solve(r @ marginal.pull, observed.curvature.root)
     rest = observed.fill(r - t @ marginal.by_setting)
     noise = rest @ marginal.weight
     misfit = (noise * rest).sum(1) + (t / marginal.settings.relaxed_spread).square().sum(1)

@@ -6,11 +6,11 @@ The sum runs over the values of Zs that the encoder q(Zs | X) proposes. The weig
 decoder, which is the same in every domain, so they stay right where the encoder has shifted.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -21,7 +21,8 @@ from gridinv.ciirl.posterior import IMPOSSIBLE, Posterior, columns, mix, table_w
 from gridinv.ciirl.proposal import FEATURES, RegimeProposal, StateProposal
 from gridinv.ciirl.sample import Sample
 from gridinv.ciirl.settings import Setting, Settings
-from gridinv.lanes.runner import Runner, new_table
+from gridinv.lanes.runner import Family, Runner, new_table
+from gridinv.lanes.tasks import Rows
 
 # A state is tried if the encoder gives it this probability, and is among so many of the best.
 _WORTH_TRYING = 0.01
@@ -34,7 +35,8 @@ _GLANCE_MARGIN = 60.0
 _CLUSTERS_A_STATE, _CLUSTERS_IF_PROJECTED, _MOST_CLUSTERS = 5, 7, 128
 # Samples that are weighed under every state to name the clusters.
 _NAMING_A_CLUSTER = 120
-_MIXED_AT_ONCE = 8192
+# The values that are held at once to be mixed in: on a CPU, and elsewhere.
+_MIXED_AT_ONCE, _MIXED_AT_ONCE_ELSEWHERE = 2**23, 2**28
 
 
 class CIIRL(nn.Module):
@@ -95,11 +97,9 @@ class CIIRL(nn.Module):
         )
         self.proposal = proposal.to(self.state_prior)
         some = self.prepare(readings[: _NAMING_A_CLUSTER * count].to(self.state_prior))
-        self.runner = Runner(compiled=False)  # each function runs once, so compiling would not pay
         tried = self.shortlist(some, most=2 * _MOST_TRIED)[0]
         evidence = self.do(some, tried, exact=True, regime=self.widest).states
         self.proposal.name(some.values, (evidence - self.state_prior.log()).softmax(1))
-        self.runner = Runner()
         report(1)
 
     def forward(self, readings: Tensor, *, listen: bool = False) -> Posterior:
@@ -112,101 +112,107 @@ class CIIRL(nn.Module):
             raise RuntimeError("This CIIRL has no clusters yet: call fit first.")
         return self.proposal
 
-    def prepare(self, readings: Tensor) -> Sample:
-        sample = Sample.of(readings.contiguous())
-        if not sample.places.shape[1]:
+    def prepare(self, readings: Tensor, wanted: Tensor | None = None) -> Sample:
+        """`wanted` is a mask of the samples to work on. The others get no answer."""
+        sample = Sample.of(self.runner, readings.contiguous())
+        sample = sample if wanted is None else sample.only(wanted)
+        if sample.gaps is None:
             return sample
+        values, fill = sample.readings.detach().clone(), self.clusters.fill
         with torch.no_grad():
-            filled = self._each(sample, "fill", self.clusters.fill, readings.shape[1], True)
-        return replace(sample, values=readings.where(~readings.isnan(), filled).contiguous())
+            sample.run(
+                Family("fill", lambda _: fill), -(sample.gaps == 0).int(), None, (values, None)
+            )
+        return replace(sample, values=values)
 
-    def propose(self, sample: Sample) -> np.ndarray:
+    def propose(self, sample: Sample) -> Tensor:
         """The states that q(Zs | X) finds worth trying, as a mask (samples, states)."""
-        states, everyone = len(self._log_prior), np.arange(len(sample))
+        states, guess = len(self._log_prior), sample.values.detach()
         if states == 1:
-            return np.ones((len(sample), 1), dtype=bool)
-        table, guess = new_table(len(sample), states, sample.values), sample.values.detach()
-        self.runner("states", self._weigh_states, [(guess, everyone)], (table, everyone))
-        weight = table.numpy(force=True)
+            return torch.ones_like(guess[:, :1], dtype=torch.bool)
+        weight = new_table(len(sample), states, guess)
+        which = None if sample.kind is None else sample.kind.clamp(max=0)
+        family = Family("states", lambda _: self._weigh_states)
+        self.runner(family, which, [(guess, None)], (weight, None))
         tried = weight > min(_WORTH_TRYING, 0.5 / states)
-        if sample.places.shape[1]:
+        if sample.gaps is not None:
             gaps = sample.gaps > 0
             tried |= gaps[:, None] & (weight > _WORTH_TRYING_WITH_GAPS)
             tried[:, 0] |= gaps
-        return _at_most(tried, weight, _MOST_TRIED)
+        return self._at_most(tried, weight, _MOST_TRIED)
 
     def _weigh_states(self, values: Tensor) -> Tensor:
         return self.clusters(values, self.state_prior).nan_to_num(1)
 
-    def shortlist(self, sample: Sample, most: int = _MOST_TRIED) -> tuple[np.ndarray, Tensor]:
+    def shortlist(self, sample: Sample, most: int = _MOST_TRIED) -> tuple[Tensor, Tensor]:
         """The states worth trying when the clusters may mislead, as they do with a bad reading.
 
         Returns:
             A mask (samples, states), and the reading that stands out most in the best state.
         """
-        looks = [self.glance(sample, state) for state in range(len(self._log_prior))]
-        evidence, relief, culprit = torch.stack(looks, dim=1).unbind(2)
+        evidence, relief, culprit = self.glance(sample).unbind(2)
         score = (evidence + relief).nan_to_num(IMPOSSIBLE)
         best, state = score.max(1, keepdim=True)
-        near = (score >= best - _GLANCE_MARGIN).cpu().numpy()
-        tried = _at_most(near, score.cpu().numpy(), most)
+        tried = self._at_most(score >= best - _GLANCE_MARGIN, score, most)
         tried[:, 0] = True
         return tried, culprit.gather(1, state)[:, 0]
 
     @torch.no_grad()
-    def glance(self, sample: Sample, state: int) -> Tensor:
-        """`intervention.glance` in one state and the widest regime."""
-        if state not in self._marginals:
-            sketch = self.decoder.sketch(state, self.widest)
-            self._marginals[state] = Marginal(*sketch, self.settings, self.state_prior)
-        function = partial(glance, self._marginals[state], self._log_prior[state][self.widest])
-        return self._each(sample, ("glance", state), function, 3, False)
+    def glance(self, sample: Sample) -> Tensor:
+        """`intervention.glance` in each state and the widest regime, (samples, states, 3)."""
+        states = len(self._log_prior)
+        tasks = torch.arange(len(sample) * states, device=sample.values.device)
+        table = new_table(len(tasks), 3, sample.values)
+        family = Family("glance", self._glancing, states)
+        sample.run(family, tasks % states, tasks // states, (table, None))
+        return table.view(len(sample), states, 3)
 
     def do(
         self,
         sample: Sample,
-        tried: np.ndarray,
+        tried: Tensor,
         *,
         exact: bool = False,
         regime: int | None = None,
         listen: bool = False,
         given: tuple[Tensor, Tensor] | None = None,
+        into: Posterior | None = None,
     ) -> Posterior:
         """Set Zs to each state in `tried`, and mix the answers by their evidence.
 
         Args:
-            tried: A mask (samples, states), with at least one state for each sample.
+            tried: A mask (samples, states), with at least one state for each sample wanted.
             exact: Iterate further, and try the widest regime as well as the likeliest.
             regime: The only one to try.
             listen: Fill in `Posterior.message`.
             given: The probabilities of the states and of the settings, to use as they are.
+            into: The answers so far, of which those wanted are replaced.
         """
-        tried = np.asarray(tried)
-        if not len(sample) or not tried.any(1).all():
-            raise ValueError("There must be samples, and a state to try for each.")
-        values = self.settings.width
-        where = columns(*self.decoder.widths, values, tried.shape[1], values * listen)
-        width = table_width(where)
-        table = new_table(len(sample), width, sample.values)
-        seen = np.zeros(len(sample), dtype=bool)
-        for choice, rows in self._choices(sample, tried, regime, exact and given is None):
-            encoder = self.encoder(choice.state, choice.regime)
-            function = partial(intervene, self.decoder, encoder, choice, exact, listen)
-            key = (choice.state, choice.regime, exact, listen, given is None)
-            run = partial(
-                sample.run, self.runner, key, function, others=given or (), routine=not exact
-            )
-            again = seen[rows]
-            seen[rows] = True
-            if len(first := rows[~again]):
-                run(first, (table, first))
-            for start in range(0, len(rows) - len(first), _MIXED_AT_ONCE):
-                own = rows[again][start : start + _MIXED_AT_ONCE]
-                part = (new_table(len(own), width, table), np.arange(len(own)))
-                run(own, part)
-                self.runner(
-                    ("mix", listen), partial(mix, where), [(table, own), part], (table, own)
-                )
+        states, regimes, values = len(self._log_prior), len(self._log_prior[0]), self.settings.width
+        where = columns(*self.decoder.widths, values, states, values * listen)
+        table = into.table if into else new_table(len(sample), table_width(where), sample.values)
+        twice = exact and given is None and regime is None and regimes > 1
+        member = partial(self._intervening, exact, listen)
+        family = Family(("do", exact, listen, given is None), member, states * regimes)
+
+        def answer(option: Tensor, rows: Tensor | None, out: Rows) -> None:
+            choice = self._choose(sample, option, rows, regime, twice)
+            sample.run(family, choice, rows, out, given or ())
+
+        if sample.kind is not None:
+            tried = tried & (sample.kind >= 0)[:, None]
+        options = torch.cat([tried, tried], dim=1) if twice else tried
+        some, first = options.max(1)
+        answer(first if sample.kind is None else first.where(some, -1), None, (table, None))
+        later = options.scatter(1, first[:, None], False)
+        mixing = Family(("mix", listen), lambda _: partial(mix, where))
+        for option, rows, runs in self._rounds(later, table):
+            part = new_table(len(option), table.shape[1], table)
+            answer(option, rows, (part, None))
+            for run in runs:
+                own = (table, None if rows is None else rows[run])
+                which = option.clamp(max=0) if rows is None else None
+                self.runner(mixing, which, [own, (part[run], None)], own)
         return Posterior(table, where)
 
     def encoder(self, state: int, regime: int) -> Encoder:
@@ -234,43 +240,59 @@ class CIIRL(nn.Module):
         widest = regime == self.widest and len(self._log_prior[0]) > 1
         return Choice(state, regime, self._log_prior[state][regime], len(self._log_prior), widest)
 
-    def _choices(
-        self, sample: Sample, tried: np.ndarray, only: int | None, widest_too: bool
-    ) -> Iterator[tuple[Choice, np.ndarray]]:
-        """Each state and regime to try, with the samples to try it on."""
-        widest_too &= len(self._log_prior[0]) > 1
-        for state in np.flatnonzero(tried.any(0)).tolist():
-            rows = np.flatnonzero(tried[:, state])
-            if only is not None:
-                yield self._choice(state, only), rows
-                continue
-            if widest_too:
-                yield self._choice(state, self.widest), rows
-            table = new_table(len(rows), 1, sample.values)
-            choose = partial(self.regimes(state), but=self.widest if widest_too else None)
-            inputs = [(sample.values.detach(), rows)]
-            self.runner(
-                ("regimes", state, widest_too), choose, inputs, (table, np.arange(len(rows)))
-            )
-            likeliest = table.numpy(force=True)[:, 0].astype(int)
-            for regime in np.flatnonzero(np.bincount(likeliest)).tolist():
-                yield self._choice(state, regime), rows[likeliest == regime]
+    def _intervening(self, exact: bool, listen: bool, number: int) -> Callable[..., Tensor]:
+        state, regime = divmod(number, len(self._log_prior[0]))
+        encoder, choice = self.encoder(state, regime), self._choice(state, regime)
+        return partial(intervene, self.decoder, encoder, choice, exact, listen)
 
-    def _each(
-        self,
-        sample: Sample,
-        key: Hashable,
-        function: Callable[..., Tensor],
-        width: int,
-        routine: bool,
+    def _glancing(self, state: int) -> Callable[..., Tensor]:
+        if state not in self._marginals:
+            sketch = self.decoder.sketch(state, self.widest)
+            self._marginals[state] = Marginal(*sketch, self.settings, self.state_prior)
+        return partial(glance, self._marginals[state], self._log_prior[state][self.widest])
+
+    def _choose(
+        self, sample: Sample, option: Tensor, rows: Tensor | None, only: int | None, twice: bool
     ) -> Tensor:
-        table, everyone = new_table(len(sample), width, sample.values), np.arange(len(sample))
-        sample.run(self.runner, key, function, everyone, (table, everyone), routine=routine)
-        return table
+        """Each option's state and regime, as one number. Both are negative for no option.
 
+        An option is a state. If `twice`, the states come round again for the widest regime.
+        """
+        states, regimes = len(self._log_prior), len(self._log_prior[0])
+        if only is not None:
+            return option * regimes + only
+        widest = self.widest
+        table = sample.values.new_full((len(option), 1), widest - twice * states * regimes)
 
-def _at_most(tried: np.ndarray, score: np.ndarray, most: int) -> np.ndarray:
-    """`tried`, cut to the best few in each row."""
-    if tried.shape[1] > most and len(crowded := np.flatnonzero(tried.sum(1) > most)):
-        tried[crowded[:, None], np.argsort(-score[crowded], axis=1)[:, most:]] = False
-    return tried
+        def likeliest(state: int) -> Callable[..., Tensor]:
+            return partial(self.regimes(state), but=widest if twice else -1)
+
+        family = Family(("regimes", twice), likeliest, states)
+        self.runner(family, option, [(sample.values.detach(), rows)], (table, None))
+        return table.view(-1).long().add_(option, alpha=regimes)
+
+    def _rounds(
+        self, options: Tensor, table: Tensor
+    ) -> Iterator[tuple[Tensor, Tensor | None, list[slice]]]:
+        """Tasks for a mask (samples, options): each one's option and sample, and runs of them
+        in which no sample comes twice."""
+        if not self.runner.waits:
+            for k in range(1, options.shape[1]):
+                yield torch.where(options[:, k], k, -1), None, [slice(None)]
+        elif options.any():
+            room = _MIXED_AT_ONCE if table.is_cpu else _MIXED_AT_ONCE_ELSEWHERE
+            for tasks in options.T.nonzero().split(max(room // table.shape[1], 1)):
+                option, rows = tasks.T.contiguous()
+                ends = option.unique_consecutive(return_counts=True)[1].cumsum(0).tolist()
+                yield option, rows, [slice(*pair) for pair in pairwise([0, *ends])]
+
+    def _at_most(self, tried: Tensor, score: Tensor, most: int) -> Tensor:
+        """`tried`, cut to the best few in each row."""
+        if tried.shape[1] > most and len(rows := self.runner.narrow(tried.sum(1) > most)):
+            best = (
+                score[rows]
+                .where(tried[rows], -torch.inf)
+                .argsort(dim=1, descending=True, stable=True)
+            )
+            tried[rows] = tried[rows].scatter(1, best[:, most:], False)
+        return tried

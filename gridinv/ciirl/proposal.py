@@ -1,14 +1,16 @@
 """q(Zs | X): which states and regimes are worth trying, by way of the clusters."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
 from gridinv.ciirl.clusters import Clusters
 from gridinv.ciirl.decoder import Decoder
-from gridinv.ciirl.gaps import Gaps
+from gridinv.ciirl.gaps import Gaps, Pattern
 from gridinv.ciirl.posterior import IMPOSSIBLE
+from gridinv.ciirl.triangles import inverse_root
 
 # Hundreds of readings are projected to this many features before they are clustered.
 FEATURES = 32
@@ -83,12 +85,15 @@ class StateProposal(nn.Module):
             table = joint / joint.sum(1, keepdim=True)
         self.table = table / (joint.sum(0) / joint.sum())
 
-    def fill(self, readings: Tensor, places: Tensor) -> Tensor:
+    def fill(self, pattern: Pattern, readings: Tensor) -> Tensor:
         """The readings with a rough guess in each gap."""
-        if not places.shape[1]:
+        if not pattern.most:
             return readings
-        precision = self.root.double() @ self.root.double().T
-        return self.centre + Gaps(precision, places).fill(readings - self.centre)
+        return self.centre + Gaps(self._precision, readings, pattern).fill(readings - self.centre)
+
+    @cached_property
+    def _precision(self) -> Tensor:
+        return self.root.double() @ self.root.double().T
 
     def joint(self, readings: Tensor) -> Tensor:
         """log p(X, U) up to a constant."""
@@ -139,10 +144,10 @@ class RegimeProposal:
         self._mixture = Clusters(torch.cat(whiten, 1), shift, sharpness + prior.cpu().log())
         self._mixture.to(prior)
 
-    def __call__(self, readings: Tensor, but: int | None = None) -> Tensor:
+    def __call__(self, readings: Tensor, but: int = -1) -> Tensor:
         """The likeliest regime other than `but`, as a column."""
         score = self._mixture(readings @ self._axes).nan_to_num(IMPOSSIBLE).clamp(min=IMPOSSIBLE)
-        barred = torch.tensor([k == but for k in range(score.shape[1])], device=self._axes.device)
+        barred = torch.arange(score.shape[1], device=self._axes.device) == but
         return score.masked_fill(barred, 2 * IMPOSSIBLE).argmax(1)[:, None].to(readings.dtype)
 
 
@@ -160,5 +165,4 @@ def _projection(usual: Tensor, pooled: Tensor, telling: list[int]) -> Tensor:
 
 def _inverse_root(covariance: Tensor) -> Tensor:
     """The triangular R with R Rᵀ = covariance⁻¹."""
-    identity = torch.eye(len(covariance), dtype=covariance.dtype, device=covariance.device)
-    return torch.linalg.solve_triangular(torch.linalg.cholesky(covariance), identity, upper=False).T
+    return inverse_root(covariance).T

@@ -8,12 +8,12 @@ residual, one reading at a time, over a whole batch.
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gridinv.ciirl.model import CIIRL
 from gridinv.ciirl.posterior import DIVERGED, Posterior
+from gridinv.ciirl.sample import MOST_GAPS_UNSEEN
 
 # Given leave to strike out enough readings, any domain fits. So at most this many go,
 _MOST_STRUCK = 2
@@ -23,10 +23,15 @@ _READINGS_A_STRIKE = 40
 
 @dataclass(frozen=True)
 class Review:
-    """The samples that had a second look, and the readings struck out, (rows, readings)."""
+    """What a second look found.
 
-    rows: np.ndarray
-    struck: np.ndarray
+    Attributes:
+        rows: The samples that had one. With a runner that may not wait, all the samples.
+        struck: The readings struck out, (rows, readings).
+    """
+
+    rows: Tensor
+    struck: Tensor
 
 
 def most_struck(readings: int) -> int:
@@ -34,34 +39,38 @@ def most_struck(readings: int) -> int:
     return _MOST_STRUCK + readings // _READINGS_A_STRIKE
 
 
-def strike_out(readings: Tensor, struck: np.ndarray) -> Tensor:
-    return readings.masked_fill(torch.from_numpy(struck).to(readings.device), torch.nan)
-
-
 def review(model: CIIRL, readings: Tensor, posterior: Posterior) -> Review:
     """Look again at the doubtful samples, and put the new answers into `posterior`."""
-    rows = np.flatnonzero(posterior.sound.numpy(force=True) == 0)
-    struck = np.zeros((len(rows), readings.shape[1]), dtype=bool)
+    runner, active, count = model.runner, posterior.sound == 0, readings.shape[1]
+    rows = runner.narrow(active)
+    struck = active.new_zeros(len(rows), count)
     if not len(rows):
         return Review(rows, struck)
-    active = np.arange(len(rows))
-    listen, most = bool(posterior.message.shape[1]), most_struck(readings.shape[1])
+    answer = posterior
+    if runner.waits:
+        answer = Posterior(posterior.table[rows], posterior.columns)
+        readings, active = readings[rows], active[rows]
+    listen, most = bool(posterior.message.shape[1]), most_struck(count)
+    most_gaps = count - 1 if runner.waits else min(count - 1, MOST_GAPS_UNSEEN)
     for left in range(most, -1, -1):
-        if left < most and len(active):  # without its bad reading, a sample is mostly plain again
-            answer = model(strike_out(readings[rows[active]], struck[active]), listen=listen)
-            posterior.table[rows[active]] = answer.table
-            active = active[answer.sound.numpy(force=True) == 0]
-        if not len(active):
-            break
-        sample = model.prepare(strike_out(readings[rows[active]], struck[active]))
+        sample = model.prepare(readings.masked_fill(struck, torch.nan), active)
+        proposed = model.propose(sample)
+        if left < most:  # without its bad reading, a sample is mostly plain again
+            model.do(sample, proposed, listen=listen, into=answer)
+            active = active & (answer.sound == 0)
+            if not runner.may_be_any(active):
+                break
+            sample = sample.only(active)
         tried, obvious = model.shortlist(sample)
-        answer = model.do(sample, tried | model.propose(sample), exact=True, listen=listen)
+        model.do(sample, tried | proposed, exact=True, listen=listen, into=answer)
         diverged = answer.evidence < DIVERGED
         wanted = (answer.pardon > answer.evidence) | diverged
-        answer.fits.copy_((answer.fits * answer.settled).detach() * ~wanted)
-        posterior.table[rows[active]] = answer.table
-        strike = wanted.cpu().numpy() & (sample.gaps < readings.shape[1] - 1) & (left > 0)
-        culprit = obvious.where(diverged, answer.culprit).long().cpu().numpy()
-        active = active[strike]
-        struck[active, culprit[strike]] = True
+        answer.fits.masked_fill_(active & (wanted | (answer.settled == 0)), 0)
+        active = active & wanted & ((0 if sample.gaps is None else sample.gaps) < most_gaps)
+        if not left or not runner.may_be_any(active):
+            break
+        culprit = obvious.where(diverged, answer.culprit).where(active, -1)
+        struck = struck | (culprit[:, None] == torch.arange(count, device=culprit.device))
+    if runner.waits:
+        posterior.table[rows] = answer.table
     return Review(rows, struck)

@@ -1,22 +1,23 @@
-"""Readings with gaps, and running a function over them in groups whose gaps are alike."""
+"""Readings with gaps, and running functions over them in groups whose gaps are alike."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from gridinv.lanes.runner import Rows, Runner
+from gridinv.ciirl.gaps import Pattern
+from gridinv.lanes.runner import Family, Runner, in_torch
+from gridinv.lanes.tasks import Rows
 
-# Functions are compiled for these numbers of gaps. More are left to torch.
-_COMPILED_GAPS = (0, 2, 4, 8)
-# A group of fewer samples than this joins the next one, which saves a compilation.
-_SMALL_GROUP = 256
-# Compiling costs as much as a dozen calls in torch. It is done for a group of this many samples,
-# and for what will surely be called again. The rule has no memory, so that results repeat exactly.
-_WORTH_COMPILING = 24
+# Functions are compiled for up to these numbers of gaps. More are left to torch,
+_GAPS = (0, 2, 6, 16, 24)
+# or get no answer if the runner may not wait. It compiles everything, and so has fewer limits.
+MOST_GAPS_UNSEEN = 16
+_GAPS_UNSEEN = (0, 3, MOST_GAPS_UNSEEN)
 # In torch, a pattern of gaps that this many samples share is solved once for all of them,
 _COMMON = 48
 # and a batch of other samples holds at most about this many values in one tensor.
@@ -28,86 +29,85 @@ class Sample:
     """Readings made ready.
 
     Attributes:
-        values: With a rough guess in each gap.
-        places: As for `Gaps`, in ascending order. It has no columns if nothing is missing.
-        gaps: How many readings each sample lacks.
+        readings: NaN in each gap.
+        values: A rough guess in each gap.
+        gaps: How many readings each sample lacks. None if none lacks any.
+        kind: Which of the limits on gaps each sample keeps to, or −1 if it is to be left alone.
+            None if all keep to the first.
     """
 
+    runner: Runner
+    readings: Tensor
     values: Tensor
-    places: Tensor
-    gaps: np.ndarray
+    gaps: Tensor | None = None
+    kind: Tensor | None = None
 
     @classmethod
-    def of(cls, readings: Tensor) -> "Sample":
-        """With NaN still in the gaps."""
-        count = len(readings)
-        if not math.isnan(readings.detach().sum()):
-            return cls(readings, readings.new_empty(count, 0), np.zeros(count, dtype=int))
-        missing = readings.isnan().numpy(force=True)
-        gaps = missing.sum(1)
-        places = np.full((len(missing), max(gaps.max(), _COMPILED_GAPS[-1])), -1, dtype=np.float32)
-        places[np.arange(places.shape[1]) < gaps[:, None]] = np.nonzero(missing)[1]
-        return cls(readings, readings.new_tensor(places), gaps)
+    def of(cls, runner: Runner, readings: Tensor) -> "Sample":
+        """With NaN still in the values."""
+        if runner.waits and not math.isnan(readings.detach().sum()):
+            return cls(runner, readings, readings)
+        gaps = readings.isnan().sum(1, dtype=torch.int32)
+        limits = _GAPS if runner.waits else _GAPS_UNSEEN
+        kind = sum((gaps > most for most in limits), torch.zeros_like(gaps))
+        kind = kind if runner.waits else kind.where(kind < len(limits), -1)
+        return cls(runner, readings, readings, gaps, kind)
+
+    def only(self, wanted: Tensor) -> "Sample":
+        """The same, with the samples outside a mask to be left alone."""
+        kind = wanted.int() - 1 if self.kind is None else self.kind.where(wanted, -1)
+        return replace(self, kind=kind)
 
     def __len__(self) -> int:
-        return len(self.gaps)
+        return len(self.readings)
 
     def run(
         self,
-        runner: Runner,
-        key: Hashable,
-        function: Callable[..., Tensor],
-        rows: np.ndarray,
+        family: Family,
+        which: Tensor | None,
+        rows: Tensor | None,
         into: Rows,
         others: Sequence[Tensor] = (),
-        routine: bool = False,
     ) -> None:
-        """Set `into` to function(values, places, *others) of `rows`.
+        """As the runner does, for functions of a `Pattern`, the readings and the `others`.
 
-        Args:
-            key: Names the function.
-            routine: Every sample goes through such a function, so a lone one is of a stream.
+        `rows` says which sample each task is about.
         """
-        for group, width, shared in self._groups(runner.compiles(self.values), rows, into[0]):
-            tables = (
-                self.values,
-                self.places[:, :width] if width < self.places.shape[1] else self.places,
-                *others,
-            )
-            call = (lambda x, places, *rest: function(x, places[:1], *rest)) if shared else function
-            worth = len(rows[group]) >= _WORTH_COMPILING or (routine and len(self) == 1)
-            own = (key, width) if worth and width <= _COMPILED_GAPS[-1] else None
-            runner(own, call, [(table, rows[group]) for table in tables], (into[0], into[1][group]))
+        limits, size = _GAPS if self.runner.waits else _GAPS_UNSEEN, family.size
+        inputs = [(table, rows) for table in (self.readings, *others)]
 
-    def _groups(
-        self, compiled: bool, rows: np.ndarray, out: Tensor
-    ) -> Iterator[tuple[np.ndarray | slice, int, bool]]:
-        """Places in `rows`, how many gaps to allow them, and whether they share one pattern."""
-        if not self.places.shape[1]:
-            yield slice(None), 0, False
+        def member(k: int) -> Callable[..., Tensor]:
+            most = min(limits[k // size], self.readings.shape[1])
+            return partial(family.member(k % size), Pattern(most))
+
+        if self.kind is not None:
+            kind = self.kind if rows is None else self.kind[rows]
+            which = (
+                kind if which is None else (which + kind * size).where(which.minimum(kind) >= 0, -1)
+            )
+        self.runner(Family(family.key, member, size * len(limits)), which, inputs, into)
+        if self.gaps is None or which is None or not self.runner.waits:
             return
-        gaps, widths = self.gaps[rows], _COMPILED_GAPS if compiled else (0,)
-        size = np.searchsorted(widths, gaps)
-        present = np.unique(size[size < len(widths)])
-        for k, following in zip_longest(present, present[1:]):
-            group = np.flatnonzero(size == k)
-            if following is not None and len(group) < _SMALL_GROUP:
-                size[group] = following
-            else:
-                yield group, widths[k], False
-        rest = np.flatnonzero(size == len(widths))
-        if not len(rest):
-            return
-        places = np.ascontiguousarray(self.places[rows[rest]].cpu().numpy())
-        patterns = places.view(f"V{places.strides[0]}").ravel()
-        _, pattern, shared = np.unique(patterns, return_inverse=True, return_counts=True)
-        for k in np.flatnonzero(shared >= _COMMON):
-            alike = rest[pattern == k]
-            yield alike, gaps[alike[0]], True
-        rest = rest[shared[pattern] < _COMMON]
-        rest = rest[np.argsort(-gaps[rest], kind="stable")]
-        while len(rest):
-            width = gaps[rest[0]]
-            take = max(_BATCH_VALUES // (width * max(out.shape[1], self.values.shape[1])), 1)
-            yield rest[:take], width, False
-            rest = rest[take:]
+        left = (which >= size * len(limits)).nonzero().view(-1)
+        for k in which[left].unique().tolist() if len(left) else ():
+            own = left[which[left] == k]
+            missing = self.readings[own if rows is None else rows[own]].isnan().numpy(force=True)
+            for group, pattern in _alike(missing, max(into[0].shape[1], missing.shape[1])):
+                in_torch(partial(family.member(k % size), pattern), own[group], inputs, into)
+
+
+def _alike(missing: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, Pattern]]:
+    """Groups of the rows of a mask, for results of this `width`."""
+    packed, gaps = np.ascontiguousarray(np.packbits(missing, axis=1)), missing.sum(1)
+    patterns = packed.view(f"V{packed.shape[1]}").ravel()
+    _, pattern, shared = np.unique(patterns, return_inverse=True, return_counts=True)
+    for k in np.flatnonzero(shared >= _COMMON):
+        alike = np.flatnonzero(pattern == k)
+        yield alike, Pattern(int(gaps[alike[0]]), shared=True)
+    rest = np.flatnonzero(shared[pattern] < _COMMON)
+    rest = rest[np.argsort(-gaps[rest], kind="stable")]
+    while len(rest):
+        most = int(gaps[rest[0]])
+        take = max(_BATCH_VALUES // (most * width), 1)
+        yield rest[:take], Pattern(most)
+        rest = rest[take:]

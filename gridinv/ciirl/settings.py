@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from gridinv.ciirl.gaps import times
+from gridinv.ciirl.triangles import inverse_root, log_det, solve, times
 
 # The prior probability that nothing, one setting, a few and many have moved.
 _NOTHING, _ONE, _FEW, _MANY = 0.72, 0.14, 0.10, 0.04
@@ -48,13 +48,13 @@ class Curvature:
     """Λ, with what follows from it. Each has a row a sample, or one that all share.
 
     Attributes:
-        covariance: (Λ + P)⁻¹, where P is the precision of the relaxed prior.
-        variance: Its diagonal.
+        root: The `inverse_root` of Λ + P, where P is the precision of the relaxed prior.
+        variance: The diagonal of (Λ + P)⁻¹.
         precision: Each setting's, (2, samples, settings): with the others at 0, and relaxed.
     """
 
     matrix: Tensor
-    covariance: Tensor
+    root: Tensor
     variance: Tensor
     precision: Tensor
 
@@ -128,10 +128,10 @@ class Settings(nn.Module):
     def curvature(self, matrix: Tensor) -> Curvature:
         """Prepare Λ, given in float64 as (samples or 1, settings, settings)."""
         relaxed = self._relaxed.double()
-        covariance = _invert(matrix + torch.diag(relaxed))[0]
-        variance = covariance.diagonal(dim1=1, dim2=2)
+        root = inverse_root(matrix + torch.diag(relaxed))
+        variance = root.square().sum(1)
         precision = torch.stack([matrix.diagonal(dim1=1, dim2=2), 1 / variance - relaxed])
-        parts = (matrix, covariance, variance, precision.clamp(min=1e-9))
+        parts = (matrix, root, variance, precision.clamp(min=1e-9))
         return Curvature(*(part.to(self._relaxed.dtype).contiguous() for part in parts))
 
     def forward(self, pull: Tensor, curvature: Curvature, exact: bool) -> tuple[Tensor, Tensor]:
@@ -141,7 +141,7 @@ class Settings(nn.Module):
             cavity, sharpness, rest = self._propagate(pull, curvature)
             precision = torch.stack([precision[0].expand_as(pull), sharpness])
         else:
-            relaxed = times(pull, curvature.covariance)
+            relaxed = solve(pull, curvature.root)
             cavity = relaxed / curvature.variance
             # The marginals' product stands for the joint likelihood, with the same height.
             rest = 0.5 * torch.linalg.vecdot(pull - cavity, relaxed)
@@ -173,9 +173,8 @@ class Settings(nn.Module):
         firmness, lean = self._relaxed.double().expand_as(pull), pull.new_full(pull.shape, 0)
         prior = self.priors().mean(0)
         for left in range(_ROUNDS, -1, -1):
-            covariance, log_det = _invert(matrix + torch.diag_embed(firmness))
-            variance = covariance.diagonal(dim1=1, dim2=2)
-            mean = times(pull + lean, covariance)
+            root = inverse_root(matrix + torch.diag_embed(firmness))
+            variance, mean = root.square().sum(1), solve(pull + lean, root)
             slope, sharpness = mean / variance - lean, (1 / variance - firmness).clamp(min=1e-9)
             if not left:
                 break
@@ -184,7 +183,7 @@ class Settings(nn.Module):
             fitted = (1 / (own_variance + _NARROWEST) - sharpness).clamp(min=self._relaxed / 4)
             lean = lean.lerp(own_mean * (fitted + sharpness) - slope, _DAMPING)
             firmness = firmness.lerp(fitted, _DAMPING)
-        rest = ((pull + lean - mean / variance) * mean - variance.log()).sum(1) - log_det
+        rest = ((pull + lean - mean / variance) * mean - variance.log()).sum(1) - log_det(root)
         return slope.to(like), sharpness.to(like), 0.5 * rest.to(like)
 
     def likelihood(self, slope: Tensor, precision: Tensor) -> tuple[Tensor, Tensor]:
@@ -211,11 +210,3 @@ class Settings(nn.Module):
         """The mean and the variance of each setting."""
         mean, square = (probability @ self._moments).split([len(self)] * 2, dim=1)
         return mean, torch.addcmul(square, mean, mean, value=-1).clamp(min=0)
-
-
-def _invert(matrices: Tensor) -> tuple[Tensor, Tensor]:
-    """The inverse and the log determinant of each positive definite matrix."""
-    lower = torch.linalg.cholesky_ex(matrices).L
-    identity = torch.eye(lower.shape[1], dtype=lower.dtype, device=lower.device)
-    root = torch.linalg.solve_triangular(lower, identity, upper=False)
-    return root.mT @ root, 2 * lower.diagonal(dim1=1, dim2=2).log().sum(1)

@@ -25,9 +25,9 @@ _HANDICAP = 2.0  # nats
 _FLOOR = 1e-30
 
 
-def neighbours(tried: np.ndarray) -> np.ndarray:
+def neighbours(tried: Tensor) -> Tensor:
     """Add to each sample's states the normal one, and those of the samples next to it."""
-    wider = tried.copy()
+    wider = tried.clone()
     wider[1:] |= tried[:-1]
     wider[:-1] |= tried[1:]
     wider[:, 0] = True

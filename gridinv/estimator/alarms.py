@@ -4,10 +4,14 @@ from collections import defaultdict
 from math import log
 
 import numpy as np
+import torch
 
+from gridinv.ciirl.posterior import Posterior
+from gridinv.ciirl.robust import Review
 from gridinv.estimator.decoder import GridDecoder
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.regimes import load_sizes
+from gridinv.lanes.runner import Runner
 from gridinv.physics.arrays import Flags, Indices, Reals
 
 _NOTHING = 3.0  # standard deviations of the noise
@@ -21,18 +25,29 @@ _MATTERS_PU = 0.005
 
 
 class Undecided:
-    """Finds the snapshots whose voltages hang on a switching state that the readings leave open."""
+    """Finds the snapshots whose answer hangs on a switching state that is left open.
 
-    def __init__(self, knowledge: Knowledge) -> None:
-        self._nodes = len(knowledge.grid.shown)
-        blur = np.array([domain.blur[: self._nodes].max() for domain in knowledge.domains])
-        self._lumped = blur > _MATTERS_PU**2
+    Either the readings cannot decide it, or it may be one that the model had no room for.
+    """
 
-    def __call__(self, state: Indices, evidence: Reals, total: Reals, spread: Reals) -> Indices:
-        """The rows in doubt, given the log evidence of each state and of all."""
-        likeliest = evidence[np.arange(len(state)), state] - total
-        rows = np.flatnonzero((likeliest < log(_DECIDED)) | self._lumped[state])
-        return rows[(spread[rows, : self._nodes] > _MATTERS_PU).any(1)] if len(rows) else rows
+    def __init__(self, knowledge: Knowledge, device: torch.device) -> None:
+        self._nodes, domains = len(knowledge.grid.shown), knowledge.domains
+        lumped = [domain.blur[: self._nodes].max() > _MATTERS_PU**2 for domain in domains]
+        least = [np.inf if own else log(_DECIDED) for own in lumped]
+        self._least = torch.tensor(least, device=device)
+        self._rough = torch.tensor([False] + [d.rough for d in domains[1:]], device=device)
+
+    def __call__(self, runner: Runner, posterior: Posterior, second: Review) -> None:
+        """Take `fits` away from them."""
+        state, fits = posterior.state.long(), posterior.fits
+        likeliest = posterior.states.gather(1, state[:, None])[:, 0] - posterior.evidence
+        doubt = likeliest < self._least[state]
+        if len(rows := runner.narrow(doubt)):
+            wide = posterior.spread[:, : self._nodes][rows].amax(1) > _MATTERS_PU
+            fits[rows] *= ~(wide & doubt[rows])
+        if len(rows := second.rows):
+            # In a rough domain, a reading that disagrees more likely shows a state left out.
+            fits[rows] *= ~(second.struck.any(1) & self._rough[state[rows]])
 
 
 class IdleLines:
@@ -60,8 +75,10 @@ class IdleLines:
 
     def __call__(self, readings: Reals, state: Indices) -> Indices:
         """The rows in doubt, given each one's switching state."""
-        small = np.abs(readings) < self._nothing
-        rows, lines = np.nonzero(small[:, self._first] & small[:, self._second])
+        small = [
+            np.abs(readings[:, own]) < self._nothing[own] for own in (self._first, self._second)
+        ]
+        rows, lines = np.nonzero(small[0] & small[1])
         if not len(rows):
             return rows
         unexplained = np.zeros(len(rows), dtype=bool)

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from gridinv.ciirl.decoder import Effect, Tangent
@@ -54,7 +55,8 @@ class GridDecoder:
         return Tangent(
             torch.from_numpy(readings + (prior.mean - y) @ by_reading),
             torch.from_numpy(own.guess.start + prior.mean @ own.guess.by_cause),
-            Effect(*(torch.from_numpy(prior.factor.T @ part) for part in slopes)),
+            _sparse(prior.factor.T),
+            Effect(*map(torch.from_numpy, slopes)),
             Effect(*(torch.from_numpy(part[self._moving]) for part in slopes)),
         )
 
@@ -89,6 +91,12 @@ class GridDecoder:
         return own.polish.readings(drives, y), own.polish.targets(drives, y)
 
 
+def _sparse(matrix: sparse.sparray) -> Tensor:
+    own = matrix.tocoo()
+    places = torch.from_numpy(np.stack([own.row, own.col]))
+    return torch.sparse_coo_tensor(places, own.data, own.shape, check_invariants=True)
+
+
 class Guess:
     """The learned inverse of one switching state, as far as it predicts the probes.
 
@@ -120,7 +128,6 @@ class StateDecoder:
 
     Attributes:
         centre: The inputs of an average day.
-        dead: The magnitudes and angles, among the targets, of the nodes with no supply.
     """
 
     def __init__(self, whole: GridDecoder, state: int) -> None:
@@ -129,7 +136,6 @@ class StateDecoder:
         self.noise, self.network = known.noise, Network(known.grid, known.domains[state].closed)
         self.meters = Meters(self.network, known.sensors)
         self.meters.centre = whole.meters.centre  # readings are unwrapped before the state is known
-        self.dead = np.flatnonzero(np.tile(~self.network.live[known.grid.shown], 2))
         learned = self._learned.get("centre")
         self.centre = broad_regime(known.grid).mean if learned is None else learned.numpy()
 

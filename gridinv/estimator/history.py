@@ -138,7 +138,8 @@ def _linearise(engine: LearnedEngine, outcome: Outcome, kept: Reals) -> _Linear:
 def _positions(engine: LearnedEngine, state: int, z: Reals, steps: Reals) -> Reals:
     """The devices' steps, held fixed for one that a bias only makes seem to flicker."""
     encoder = engine.ciirl.encoder(state, engine.ciirl.widest)
-    covariance = encoder.curvature.covariance[0].cpu().numpy()
+    root = encoder.curvature.root[0].cpu().numpy()
+    covariance = root.T @ root
     relaxed = z @ encoder.exact_pull.cpu().numpy() @ covariance
     error = np.sqrt(covariance.diagonal())
     near = np.abs(relaxed - np.median(relaxed, axis=0)) < _GROSS * error

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from gridinv.ciirl.model import CIIRL
-from gridinv.ciirl.posterior import DIVERGED, Posterior, root
+from gridinv.ciirl.posterior import DIVERGED, IMPOSSIBLE, Posterior, root
 from gridinv.ciirl.proposal import StateProposal
-from gridinv.ciirl.robust import Review, review, strike_out
+from gridinv.ciirl.robust import Review, review
 from gridinv.ciirl.smoothing import neighbours, smooth
 from gridinv.estimator.alarms import IdleLines, Undecided
 from gridinv.estimator.answer import Answer
@@ -18,6 +18,7 @@ from gridinv.estimator.decoder import GridDecoder
 from gridinv.estimator.devices import full_precision
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.signs import flipped_signs
+from gridinv.lanes.runner import Runner
 from gridinv.physics.arrays import Indices, Reals
 
 # After smoothing, a state with less probability than this is not worth a pass.
@@ -38,17 +39,20 @@ def assemble(knowledge: Knowledge, dtype: torch.dtype, device: torch.device) -> 
 
 
 class LearnedEngine:
-    """Implements `Engine`."""
+    """Implements `Engine`. `waits` is as for `Runner`, and without it only `infer` serves."""
 
-    def __init__(self, knowledge: Knowledge, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, knowledge: Knowledge, dtype: torch.dtype, device: torch.device, waits: bool = True
+    ) -> None:
         self.knowledge = knowledge
         self.ciirl = assemble(knowledge, dtype, device)
+        self.ciirl.runner = Runner(waits=waits)
         assert isinstance(self.ciirl.decoder, GridDecoder)
         self.decoder = self.ciirl.decoder
         self._like = self.decoder.like
         self._type = torch.empty(0, dtype=dtype).numpy().dtype
-        self._idle, self.undecided = IdleLines(self.decoder), Undecided(knowledge)
-        self._rough = np.array([False] + [domain.rough for domain in knowledge.domains[1:]])
+        self._idle, self._undecided = IdleLines(self.decoder), Undecided(knowledge, device)
+        self._dead = [np.flatnonzero(np.tile(~live, 2)) for live in knowledge.live]
         self._blur = None
         if any(domain.blur.max() > _NO_BLUR for domain in knowledge.domains):
             self._blur = self.tensor(np.stack([domain.blur for domain in knowledge.domains]))
@@ -68,20 +72,28 @@ class LearnedEngine:
             sample = ciirl.prepare(scaled)
             tried = ciirl.propose(sample)
             posterior = ciirl.do(sample, neighbours(tried) if smoothed else tried, listen=smoothed)
+            if sample.kind is not None and not ciirl.runner.waits:  # some may have too many gaps
+                for part, value in (
+                    (posterior.state, 0),
+                    (posterior.evidence, IMPOSSIBLE),
+                    (posterior.sound, 1),
+                ):
+                    part.masked_fill_(sample.kind < 0, value)
             second = review(ciirl, scaled, posterior)
             if phase is not None:
                 self._smooth(scaled, posterior, second, phase)
             if self._blur is not None:
                 blur = posterior.states.detach().softmax(1) @ self._blur
                 posterior.spread.copy_(root(blur + posterior.spread.clone().square()))
+            self._undecided(ciirl.runner, posterior, second)
         return posterior, second
 
     def _smooth(self, scaled: Tensor, posterior: Posterior, second: Review, phase: Indices) -> None:
         """Estimate again under the smoothed Zs, wherever the readings still fit it."""
         states, settings = smooth(self.ciirl, posterior, phase)
         kept = scaled.clone()
-        kept[second.rows] = strike_out(kept[second.rows], second.struck)
-        tried = (states >= states.amax(1, keepdim=True) * _NEGLIGIBLE).cpu().numpy()
+        kept[second.rows] = kept[second.rows].masked_fill(second.struck, torch.nan)
+        tried = states >= states.amax(1, keepdim=True) * _NEGLIGIBLE
         sample = self.ciirl.prepare(kept)
         again = self.ciirl.do(
             sample,
@@ -99,17 +111,14 @@ class LearnedEngine:
         part = posterior.arrays()
         targets, spread, state = part["mean"], part["spread"], part["state"].astype(int)
         for k in np.flatnonzero(np.bincount(state)).tolist():
-            dead = self.decoder.state(k).dead
-            if len(dead):
-                cells = np.ix_(state == k, dead)
+            if len(self._dead[k]):
+                cells = np.ix_(state == k, self._dead[k])
                 targets[cells] = spread[cells] = np.nan
         fits, robust = part["fits"] > 0, np.zeros(len(readings), dtype=bool)
         fits[self._idle(readings, state)] = False
-        fits[self.undecided(state, part["states"], part["evidence"], spread)] = False
-        robust[second.rows] = True
-        rows, sensors = np.nonzero(second.struck)
-        # In a rough domain, a reading that disagrees more likely shows a state that was left out.
-        fits[second.rows[rows]] &= ~self._rough[state[second.rows[rows]]]
+        reviewed = second.rows.numpy(force=True)
+        robust[reviewed] = True
+        rows, sensors = np.nonzero(second.struck.numpy(force=True))
         return Answer(
             targets=targets,
             spread=spread,
@@ -119,7 +128,7 @@ class LearnedEngine:
             solved=part["evidence"] > DIVERGED,
             fits=fits,
             robust=robust,
-            struck=(second.rows[rows], sensors),
+            struck=(reviewed[rows], sensors),
         )
 
     def flipped(self, readings: Reals) -> tuple[list[int], bool]:

@@ -137,13 +137,18 @@ class Model:
         row[np.isinf(row)] = np.nan
         return Snapshot(self._solve(row, slice(None), None))
 
-    def module(self, dtype: torch.dtype = torch.float32) -> EstimatorModule:
-        """The estimator as a differentiable torch module, on the model's device."""
+    def module(self, dtype: torch.dtype = torch.float32, *, wait: bool = True) -> EstimatorModule:
+        """The estimator as a differentiable torch module, on the model's device.
+
+        Args:
+            wait: With False, no call after the first waits for the GPU. That takes float32 and no
+                gradients, and a snapshot that lacks more than 16 readings is `failed`.
+        """
         if self.method == "wls":
             raise OptionError("The method wls does not run in torch. Train with ciirl or dipdnn.")
         if dtype not in (torch.float32, torch.float64):
             raise OptionError(f"{dtype} cannot resolve a voltage. Use torch.float32 or float64.")
-        return EstimatorModule(LearnedEngine(self._knowledge, dtype, self._device))
+        return EstimatorModule(LearnedEngine(self._knowledge, dtype, self._device, wait))
 
     def save(self, path: str | Path) -> None:
         """Write the model, with its grid and sensors, to one safetensors file."""

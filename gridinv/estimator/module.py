@@ -62,13 +62,8 @@ class EstimatorModule(nn.Module):
             posterior, second = self._engine.infer(scaled)
         state = posterior.state.long()
         status = torch.zeros_like(state)
-        status[second.rows[second.struck.any(1)]] = CORRECTED
+        status[second.rows] = CORRECTED * second.struck.any(1)
         status = status.masked_fill(posterior.fits == 0, SUSPECT)
-        widest = posterior.spread.chunk(2, dim=1)[0].amax(1, keepdim=True)
-        told = (
-            part.numpy(force=True) for part in (state, posterior.states, posterior.evidence, widest)
-        )
-        status[self._engine.undecided(*told)] = SUSPECT
         failed = (posterior.evidence < DIVERGED) | scaled.isnan().all(1)
         live = self._live[state].masked_fill(failed[:, None], torch.nan)
         mean = posterior.mean[:, : live.shape[1]]

@@ -51,9 +51,7 @@ def _against(ciirl: CIIRL, readings: Tensor, state: int) -> Tensor:
 
 def _evidence(ciirl: CIIRL, readings: Tensor) -> Tensor:
     """The log evidence (states, snapshots)."""
-    sample = Sample.of(readings)
-    looks = [ciirl.glance(sample, state)[:, 0] for state in range(len(ciirl.state_prior))]
-    return torch.stack(looks)
+    return ciirl.glance(Sample.of(ciirl.runner, readings))[:, :, 0].T
 
 
 def _better_restored(ciirl: CIIRL, readings: Tensor, left: Tensor) -> tuple[Tensor, bool]:

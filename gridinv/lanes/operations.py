@@ -6,16 +6,12 @@ Each takes what torch's does, as far as the estimator uses it.
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import index
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 from gridinv.lanes.symbols import OPERATIONS, Symbol, formula, numbers, symbol_among
-
-# A product of two symbols over at most this many terms is summed as it goes.
-_SHORT_SUM = 12
 
 
 def _add(x: Any, y: Any, alpha: float = 1) -> Symbol:
@@ -40,13 +36,31 @@ def _clamp(x: Symbol, min: Any = None, max: Any = None) -> Symbol:
 def _fold(name: str, x: Symbol, dim: int, keepdim: bool = False) -> Symbol:
     """Reduce an axis by halves."""
     values = np.moveaxis(x.values, dim, 0)
-    if not len(values):
-        values = x.lift(np.zeros((1, *values.shape[1:])))
     while len(values) > 1:
         half = len(values) // 2
         pairs = x.tape.formula(name, values[:half], values[half : 2 * half])
         values = np.concatenate([pairs, values[2 * half :]])
     return x.like(np.moveaxis(values, 0, dim) if keepdim else values[0])
+
+
+def _sum(x: Symbol, dim: int, keepdim: bool = False) -> Symbol:
+    """A product is summed as it is made."""
+    factors = np.broadcast_arrays(*(x.factors or (x.values, x.lift(1))))
+    total = x.tape.dot(*(np.moveaxis(factor, dim, -1) for factor in factors))
+    return x.like(np.expand_dims(total, dim) if keepdim else total)
+
+
+def _vecdot(x: Any, y: Any) -> Symbol:
+    some = symbol_among(x, y)
+    return some.like(some.tape.dot(some.lift(x), some.lift(y)))
+
+
+def _cumsum(x: Symbol, dim: int) -> Symbol:
+    """Along the last axis, by steps that double."""
+    assert dim % len(x.shape) == len(x.shape) - 1
+    for step in 2 ** np.arange((x.shape[-1] - 1).bit_length()):
+        x = _join(np.concatenate, [x[..., :step], x[..., step:] + x[..., :-step]], -1)
+    return x
 
 
 def _max(x: Symbol, dim: int) -> tuple[Symbol, Symbol]:
@@ -73,13 +87,7 @@ def _matmul(x: Any, y: Any, bias: Any = None) -> Symbol:
     if not isinstance(x, Symbol):
         return _matmul(y.mT, x.mT, None if bias is None else bias.mT).mT
     if isinstance(y, Symbol):
-        terms = x.shape[-1]
-        if not 0 < terms <= _SHORT_SUM:
-            total = (x[..., None] * y[..., None, :, :]).sum(-2)
-        else:
-            total = x[..., :1] * y[..., :1, :]
-            for k in range(1, terms):
-                total = _addcmul(total, x[..., k : k + 1], y[..., k : k + 1, :])
+        total = _vecdot(x[..., None, :], y.mT[..., None, :, :])
         return total if bias is None else total + bias
     matrix, rows = numbers(y).reshape(y.shape[-2:]), x.values
     if isinstance(bias, torch.Tensor) and bias.numel() == matrix.shape[1]:
@@ -93,9 +101,13 @@ def _addmm(bias: Any, x: Any, y: Any, alpha: float = 1) -> Symbol:
     return _matmul(x, y if alpha == 1 else y * alpha, bias)
 
 
-def _rows_of(table: torch.Tensor, place: Symbol) -> Symbol:
-    """table[place], as a product with a row that is 1 at that place."""
-    return _matmul(formula("eq", place[..., None], np.arange(len(table))), table)
+def _rows_of(table: torch.Tensor, row: Symbol) -> Symbol:
+    places = (row * table.shape[1])[..., None] + np.arange(table.shape[1])
+    return _take(table, places)
+
+
+def _take(table: torch.Tensor, places: Symbol) -> Symbol:
+    return places.like(places.tape.gather(numbers(table), places.values))
 
 
 def _join(join: Callable[..., np.ndarray], parts: Sequence[Any], dim: int = 0) -> Symbol:
@@ -120,24 +132,13 @@ def _diag_embed(x: Symbol) -> Symbol:
     return x.like(np.where(np.eye(x.shape[-1], dtype=bool), x.values[..., None], x.lift(0)))
 
 
-def _cholesky(matrix: Symbol) -> SimpleNamespace:
-    lower, rest = np.full(matrix.shape, matrix.lift(0)), matrix
-    for k in range(matrix.shape[-1]):
-        column = rest[..., :, 0] / rest[..., :1, 0].sqrt()
-        lower[..., k:, k] = column.values
-        rest = _addcmul(rest[..., 1:, 1:], column[..., 1:, None], column[..., None, 1:], -1)
-    return SimpleNamespace(L=matrix.like(lower))
-
-
-def _solve_triangular(lower: Symbol, right: Any, *, upper: bool) -> Symbol:
-    assert not upper
-    rest = lower.like(np.broadcast_to(lower.lift(right), (*lower.shape[:-1], right.shape[-1])))
-    solution = np.empty(rest.shape, dtype=int)
-    for k in range(lower.shape[-1]):
-        row = rest[..., :1, :] / lower[..., k : k + 1, k : k + 1]
-        solution[..., k : k + 1, :] = row.values
-        rest = _addcmul(rest[..., 1:, :], lower[..., k + 1 :, k : k + 1], row, -1)
-    return lower.like(solution)
+def _inverse_root(matrices: Symbol) -> Symbol:
+    """As CIIRL's function of that name."""
+    side = matrices.shape[-1]
+    found = matrices.like(np.stack([matrices.tape.eliminate(own) for own in matrices.values]))
+    scale = 1 / found.diagonal(1, 2).sqrt()
+    below = (found * scale[..., None]).values
+    return found.like(np.where(np.tri(side, k=-1, dtype=bool), below, _diag_embed(scale).values))
 
 
 def _where(first: Any, second: Any, third: Any) -> Symbol:
@@ -170,19 +171,21 @@ OPERATIONS |= {
     "where": _where,
     "masked_fill": lambda x, mask, value: formula("choose", mask, value, x),
     "nan_to_num": _nan_to_num,
-    "sum": partial(_fold, "add"),
+    "sum": _sum,
+    "cumsum": _cumsum,
+    "isnan": lambda x: 1 - formula("eq", x, x),
     "amax": partial(_fold, "maximum"),
     "max": _max,
     "argmax": lambda x, dim: _max(x, dim)[1],
     "logsumexp": _logsumexp,
     "softmax": _softmax,
-    "vecdot": lambda x, y: (x * y).sum(-1),
+    "vecdot": _vecdot,
     "vector_norm": lambda x, dim: (x * x).sum(dim).sqrt(),
     "matmul": _matmul,
     "addmm": _addmm,
     "baddbmm": _addmm,
-    "cholesky_ex": _cholesky,
-    "solve_triangular": _solve_triangular,
+    "inverse_root": _inverse_root,
+    "take": _take,
     "embedding": _rows_of,
     "cat": partial(_join, np.concatenate),
     "stack": partial(_join, np.stack),

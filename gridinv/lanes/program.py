@@ -1,89 +1,120 @@
-"""Tracing a function, and running its tape over the rows of tables."""
+"""From a function to a program: tracing it, putting its steps in order, and choosing registers."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from ctypes import addressof, c_char
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from gridinv.lanes import operations  # noqa: F401  (it fills the table of operations)
-from gridinv.lanes.machine import FEW_LANES, LANES, machine
+from gridinv.lanes.machine import CODES, INSTRUCTION, Layout
 from gridinv.lanes.symbols import Symbol
-from gridinv.lanes.tape import Tape, TooLongError
-
-# Starting a thread pays once it has this many words of tape to run.
-_WORDS_A_THREAD = 400_000
-# A tape may hold this many values, and so many more for each column of its result.
-_MOST_VALUES, _MOST_VALUES_A_COLUMN = 100_000, 60
+from gridinv.lanes.tape import Step, Tape
+from gridinv.lanes.weights import Data
 
 
-def compile_rows(
-    function: Callable[..., Any], widths: Sequence[int], width: int
-) -> "Compiled | None":
-    """The compiled function, unless its tape would be too long to pay."""
-    try:
-        return Compiled(function, widths, _MOST_VALUES + _MOST_VALUES_A_COLUMN * width)
-    except TooLongError:
-        return None
+@dataclass(frozen=True, eq=False)
+class Program:
+    """What the machine runs, once the addresses of its data are known.
+
+    Attributes:
+        words: The instructions, and then their words and constants.
+        data: What each instruction points to, by the instruction's number.
+        width: Of the function's result.
+        work: About how many operations a sample takes.
+    """
+
+    words: np.ndarray
+    data: dict[int, Data]
+    registers: int
+    width: int
+    work: int
+
+    def link(self, address: Callable[[Data], int]) -> np.ndarray:
+        """The words, with the data's addresses filled in."""
+        head = self.words[: (max(self.data, default=0) + 1) * INSTRUCTION.itemsize // 4]
+        head.view(INSTRUCTION)["data"][list(self.data)] = list(map(address, self.data.values()))
+        return self.words
 
 
-class Compiled:
-    """`function`, which maps tables (samples, widths[k]) to one table, row by row."""
+def trace(
+    function: Callable[..., Any], widths: Sequence[int], layout: Layout, most_words: float = inf
+) -> Program:
+    """The program of `function`, which maps tables (samples, widths[k]) to one table, row by row.
 
-    def __init__(
-        self, function: Callable[..., Any], widths: Sequence[int], most_values: float = inf
-    ) -> None:
-        tape = Tape(most_values)
-        result = function(*(Symbol(tape, tape.load(k, n)[None]) for k, n in enumerate(widths)))
-        tape.store(len(widths), result.values)
-        self.width = result.shape[1]
-        self._widths = (*widths, self.width)
-        self._program = tape.finish()
-        self._words = _address(self._program.words)
+    It stores nothing until it has loaded everything, so the result may replace an input.
+    """
+    tape = Tape(layout, most_words)
+    result = function(*(Symbol(tape, tape.load(k, n)[None]) for k, n in enumerate(widths)))
+    tape.store(len(widths), result.values)
+    steps, levels, last = _levels(tape)
+    register, registers = _registers(steps, levels, last)
 
-    def __call__(self, tables: Sequence[tuple[Tensor, np.ndarray]]) -> None:
-        """Run on the inputs and then the output, each with the numbers of its rows to visit.
-
-        The numbers are not checked: they must lie within the table.
-        """
-        count, places = tables[0][1].shape[0], []
-        if not count:
-            return
-        for (table, rows), width in zip(tables, self._widths, strict=True):
-            stride = table.stride()
-            assert table.dtype == torch.float32 and table.shape[1] == width
-            assert stride[1] == 1 or width <= 1
-            assert rows.dtype == np.int64 and rows.shape == (count,)
-            places += [table.data_ptr(), 4 * stride[0], _address(rows)]
-        described = np.array(places, dtype=np.int64)
-        blocks = -(-count // LANES)
-        threads = blocks * len(self._program.words) // _WORDS_A_THREAD
-        threads = min(threads, blocks, torch.get_num_threads())
-        if threads <= 1:
-            self._run(described, 0, count)
-            return
-        ends = [min(LANES * (blocks * k // threads), count) for k in range(threads + 1)]
-        with ThreadPoolExecutor(threads - 1) as pool:
-            others = [
-                pool.submit(self._run, described, *ends[k : k + 2]) for k in range(1, threads)
-            ]
-            self._run(described, *ends[:2])
-            for other in others:
-                other.result()
-
-    def _run(self, tables: np.ndarray, first: int, last: int) -> None:
-        lanes = FEW_LANES if last - first <= FEW_LANES else LANES
-        size = 4 * lanes
-        room = np.empty((self._program.registers + 1) * size, dtype=np.uint8)
-        machine(lanes)(
-            self._words, -(-_address(room) // size) * size, _address(tables), first, last
-        )
+    rows, parts, constants, turn = [], [], [], 0
+    start = place = (len(steps) + 1) * INSTRUCTION.itemsize // 4
+    spare = start + sum(step.results.size + step.operands.size for step in steps)
+    for step, level, before in zip(steps, levels, [0, *levels], strict=False):
+        size, turn = step.size, turn if level == before else 0
+        if isinstance(step.data, np.ndarray):
+            constants.append(step.data.view(np.int32))
+            size, spare = spare - place, spare + step.count
+        rows.append((CODES[step.name], level != before, turn, step.count, size, place, 0))
+        parts += [step.results, step.operands.ravel()]
+        place, turn = place + step.results.size + step.operands.size, turn + step.count
+    head = np.array([*rows, (CODES["end"], 0, 0, 0, 0, 0, 0)], dtype=INSTRUCTION)
+    words = np.concatenate([head.view(np.int32), register[np.concatenate(parts)], *constants])
+    data = {k: step.data for k, step in enumerate(steps) if isinstance(step.data, Data)}
+    products = sum(step.operands.size for step in steps if step.name == "product")
+    return Program(words, data, registers, result.shape[1], len(words) + layout.tile * products)
 
 
-def _address(array: np.ndarray) -> int:
-    """Quicker than `array.ctypes.data`, and it refuses an array that is not contiguous."""
-    return addressof(c_char.from_buffer(array.data))
+def _levels(tape: Tape) -> tuple[list[Step], list[int], np.ndarray]:
+    """Put off each step for as long as it can wait, and drop what no store needs.
+
+    Returns:
+        The steps in order; their levels, which count down to 1, and within which no step needs
+        another; and the level at which each value is last used.
+    """
+    first, last = np.zeros(tape.values, dtype=np.int32), np.full(tape.values, len(tape.steps))
+    kept = []
+    for step in reversed(tape.steps):
+        readers = first[step.results]
+        level = int(readers.max(initial=0)) + 1
+        if level == 1 and step.name != "store":
+            continue
+        if step.operands.ndim == 2 and not readers.all():
+            used = readers > 0
+            results = step.results[used]
+            step = replace(step, results=results, operands=step.operands[used], count=len(results))
+        operands = step.operands.ravel().astype(np.intp)
+        np.maximum.at(first, operands, np.int32(level))
+        np.minimum.at(last, operands, level)
+        kept.append((level, step))
+    kept.sort(key=lambda pair: -pair[0])
+    return [step for _, step in kept], [level for level, _ in kept], last
+
+
+def _registers(steps: list[Step], levels: list[int], last: np.ndarray) -> tuple[np.ndarray, int]:
+    """Each value's register, and how many there are.
+
+    Free registers lie on a stack, so that the warmest is taken first. A value therefore gets the
+    register of the one that was last put back at the height that it takes from.
+    """
+    values = np.concatenate([step.results for step in steps])
+    born = np.repeat(levels, [len(step.results) for step in steps])
+    times = np.concatenate([-2 * born, 1 - 2 * np.minimum(last[values], born)])
+    events = np.argsort(times.astype(np.min_scalar_type(times.min())), kind="stable")
+    taken = events < len(values)
+    height = np.cumsum(np.where(taken, -1, 1)) + taken
+    order = np.argsort(height.astype(np.min_scalar_type(height.min() - 1)), kind="stable")
+    value, taken, height = values[events[order] % len(values)], taken[order], height[order]
+    reused = np.flatnonzero(taken[1:] & (height[1:] == height[:-1]))
+    owner = np.arange(len(last))
+    owner[value[reused + 1]] = value[reused]
+    fresh = values[owner[values] == values]
+    while not np.array_equal(owner, earlier := owner[owner]):
+        owner = earlier
+    register = np.zeros(len(last), dtype=np.int32)
+    register[fresh] = np.arange(len(fresh))
+    return register[owner], len(fresh)

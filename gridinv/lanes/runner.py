@@ -2,69 +2,109 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from threading import Lock
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gridinv.errors import OptionError
+from gridinv.lanes.tasks import Rows, Tasks
+
 if TYPE_CHECKING:
-    from gridinv.lanes.program import Compiled
+    from gridinv.lanes.shelf import Shelf
 
 # In torch a batch holds about this many results: on a CPU, few enough to stay in the cache.
 _BATCH_VALUES = {"cpu": 2**20}
-_BATCH_VALUES_ELSEWHERE = 2**28
+_BATCH_VALUES_ELSEWHERE = 2**26
 
-Rows = tuple[Tensor, np.ndarray]
-"""A table (samples, columns), and the numbers of some of its rows."""
+
+class Family(NamedTuple):
+    """`size` functions from tables to a table, all of the same widths. `key` names them."""
+
+    key: Hashable
+    member: Callable[[int], Callable[..., Tensor]]
+    size: int = 1
 
 
 class Runner:
-    """Keeps the compiled form of each function, under a key that the caller gives.
+    """Keeps the compiled form of each function.
 
-    A function is compiled if its tables are float32 on the CPU, no gradient is wanted, and
-    llvmlite is installed.
+    A function is compiled if its tables are float32 on a CPU or an NVIDIA GPU, no gradient is
+    wanted, and llvmlite is installed.
 
     Args:
         compiled: False runs everything in torch.
+        waits: False never asks which rows need what, so a GPU is never waited for. Then the whole
+            of a family is compiled at its first call, and every step visits every row.
     """
 
-    def __init__(self, compiled: bool = True) -> None:
-        self._enabled = compiled and find_spec("llvmlite") is not None
-        self._compiled: dict[Hashable, Compiled | None] = {}
+    def __init__(self, compiled: bool = True, waits: bool = True) -> None:
+        self._enabled, self.waits = compiled and find_spec("llvmlite") is not None, waits
+        self._shelves: dict[Hashable, Shelf] = {}
+        self._tracing = Lock()
 
     def compiles(self, table: Tensor) -> bool:
         return (
             self._enabled
-            and table.is_cpu
+            and (table.is_cpu or (table.is_cuda and not torch.version.hip))
             and table.dtype == torch.float32
             and not (table.requires_grad and torch.is_grad_enabled())
         )
 
-    def __call__(
-        self,
-        key: Hashable | None,
-        function: Callable[..., Tensor],
-        inputs: Sequence[Rows],
-        into: Rows,
-    ) -> None:
-        """Set the rows of `into` to `function` of the rows of `inputs`. No key: run in torch."""
-        if key is not None and all(self.compiles(table) for table, _ in (*inputs, into)):
-            if key not in self._compiled:
-                from gridinv.lanes.program import compile_rows
+    def narrow(self, wanted: Tensor) -> Tensor:
+        """The numbers of rows that include all those `wanted`."""
+        if self.waits:
+            return wanted.nonzero().view(-1)
+        return torch.arange(len(wanted), device=wanted.device)
 
-                widths = [table.shape[1] for table, _ in inputs]
-                self._compiled[key] = compile_rows(function, widths, into[0].shape[1])
-            if compiled := self._compiled[key]:
-                compiled([*inputs, into])
-                return
+    def may_be_any(self, wanted: Tensor) -> bool:
+        return not self.waits or bool(wanted.any())
+
+    def __call__(
+        self, family: Family, which: Tensor | None, inputs: Sequence[Rows], into: Rows
+    ) -> None:
+        """For each task, set its row of `into` to its function of its rows of `inputs`.
+
+        `which` is as for `Tasks`.
+        """
         table, rows = into
-        size = max(
-            _BATCH_VALUES.get(table.device.type, _BATCH_VALUES_ELSEWHERE) // table.shape[1], 256
-        )
-        for start in range(0, len(rows), size):
-            part = slice(start, start + size)
-            table[rows[part]] = function(*(own[numbers[part]] for own, numbers in inputs))
+        if not (total := len(table if rows is None else rows)):
+            return
+        tasks, tables = Tasks(which, total, family.size, table.device), [*inputs, into]
+        compiled = all(self.compiles(own) for own, _ in tables)
+        fits = self._compiled(family, tasks, tables) if compiled else {}
+        if not self.waits and not (fits and all(fits.values())):
+            raise OptionError("This cannot be compiled, so it has to wait. Leave out wait=False.")
+        for number in tasks.counts if self.waits else ():
+            if not fits.get(number):
+                in_torch(family.member(number), tasks.of(number), inputs, into)
+
+    def _compiled(self, family: Family, tasks: Tasks, tables: list[Rows]) -> dict[int, bool]:
+        """Do the tasks whose functions can be compiled, and say which those are."""
+        if (shelf := self._shelves.get(family.key)) is None:
+            from gridinv.lanes.shelf import Shelf
+
+            shelf = self._shelves.setdefault(family.key, Shelf(family.size, tables[0][0].device))
+        with self._tracing:
+            for number in tasks.counts if self.waits else range(family.size):
+                if number not in shelf.fits:
+                    shelf.add(number, family.member(number), [own.shape[1] for own, _ in tables])
+        if not self.waits or tasks.counts:
+            shelf.run(tasks, tables)
+        return shelf.fits
+
+
+def in_torch(
+    function: Callable[..., Tensor], tasks: Tensor, inputs: Sequence[Rows], into: Rows
+) -> None:
+    """Do the tasks with these numbers."""
+    table, rows = into
+    values = _BATCH_VALUES.get(table.device.type, _BATCH_VALUES_ELSEWHERE)
+    for part in tasks.split(max(values // table.shape[1], 256)):
+        given = (own[part if numbers is None else numbers[part]] for own, numbers in inputs)
+        table[part if rows is None else rows[part]] = function(*given)
 
 
 def new_table(rows: int, columns: int, like: Tensor) -> Tensor:

@@ -18,7 +18,11 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., "Symbol"]:
 
 
 class Symbol:
-    """An array of values on a tape. Every value is a float32, whatever type torch would give it."""
+    """An array of values on a tape. Every value is a float32, whatever type torch would give it.
+
+    Attributes:
+        factors: The two arrays that it is the elementwise product of, if it is one.
+    """
 
     dtype, device = torch.float32, torch.device("cpu")
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
@@ -30,6 +34,7 @@ class Symbol:
 
     def __init__(self, tape: Tape, values: np.ndarray) -> None:
         self.tape, self.values = tape, np.asarray(values)
+        self.factors: tuple[np.ndarray, ...] = ()
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
@@ -43,7 +48,7 @@ class Symbol:
             return operation
 
         def in_place(*args: Any, **kwargs: Any) -> "Symbol":
-            self.values = operation(*args, **kwargs).values
+            vars(self).update(vars(operation(*args, **kwargs)))
             return self
 
         return in_place
@@ -83,7 +88,9 @@ class Symbol:
 
 
 def numbers(constant: Any) -> np.ndarray:
-    return constant.detach().numpy() if isinstance(constant, torch.Tensor) else np.asarray(constant)
+    return (
+        constant.numpy(force=True) if isinstance(constant, torch.Tensor) else np.asarray(constant)
+    )
 
 
 def symbol_among(*operands: Any) -> Symbol:
@@ -93,7 +100,10 @@ def symbol_among(*operands: Any) -> Symbol:
 def formula(name: str, *operands: Any) -> Symbol:
     """One of the machine's formulas, on symbols, tensors and numbers."""
     some = symbol_among(*operands)
-    return some.like(some.tape.formula(name, *map(some.lift, operands)))
+    lifted = tuple(map(some.lift, operands))
+    result = some.like(some.tape.formula(name, *lifted))
+    result.factors = lifted if name == "mul" else ()
+    return result
 
 
 def _operation(name: str) -> Callable[..., Any]:

@@ -1,137 +1,134 @@
-"""Recording instructions, and turning them into the machine's words."""
+"""Recording what is done to the values of one sample."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from gridinv.lanes.machine import CODES, TILE
-from gridinv.lanes.weights import Packed, pack
+from gridinv.lanes.machine import Layout
+from gridinv.lanes.weights import Data, Packed, listed, pack
+
+# A longer sum is made in parts, which several workers can share.
+_LONGEST_DOT = 32
+_NOTHING = np.empty(0, dtype=np.int32)
 
 
-@dataclass
-class _Step:
-    """One instruction, or a product's run of them.
+@dataclass(slots=True)
+class Step:
+    """One of the machine's instructions, on values by their numbers.
 
     Attributes:
-        results, operands: Values by number. A formula has a row of operands for each result.
-        detail: A constant's numbers, a product's matrix, or the table of a load or a store.
+        operands: A row for each result, where results can be left out one by one.
+        data: A constant's numbers, a gather's table, or a product's matrix.
     """
 
     name: str
     results: np.ndarray
     operands: np.ndarray
-    detail: np.ndarray | Packed | int | None = None
-
-
-@dataclass(frozen=True)
-class Program:
-    """The words of a tape, how many registers it needs, and the matrices that it points to."""
-
-    words: np.ndarray
-    registers: int
-    matrices: list[Packed]
+    count: int
+    size: int = 0
+    data: np.ndarray | Data | None = None
 
 
 class TooLongError(Exception):
-    """The function is better left to torch, as when it factorises a large matrix."""
+    """The function is better left to torch."""
 
 
 class Tape:
     """Each method records a step, and returns an array of the numbers of its new values."""
 
-    def __init__(self, most_values: float) -> None:
-        self._steps: list[_Step] = []
-        self._values, self._most_values = 0, most_values
+    def __init__(self, layout: Layout, most_words: float) -> None:
+        self.steps: list[Step] = []
+        self.values, self._layout, self._words_left = 0, layout, most_words
+        self._numbers: dict[bytes, np.ndarray] = {}
 
     def load(self, table: int, columns: int) -> np.ndarray:
-        return self._record("load", columns, np.empty(0, dtype=int), table)
+        return self._record("load", columns, _NOTHING, size=table)
 
     def store(self, table: int, values: np.ndarray) -> None:
-        self._record("store", 0, values.ravel(), table)
+        self.steps.append(Step("store", _NOTHING, values.ravel(), values.size, table))
 
     def constant(self, numbers: np.ndarray) -> np.ndarray:
         flat = numbers.astype(np.float32).ravel()
-        if len(flat) == 1 or (flat == flat[:1]).all():
-            flat = flat[:1]
-        values = self._record("constant", len(flat), np.empty(0, dtype=int), flat)
-        return (
-            np.resize(values, numbers.shape)
-            if len(flat) != 1
-            else np.full(numbers.shape, values[0])
-        )
+        if len(flat) != 1 and not (len(flat) and (flat == flat[0]).all()):
+            distinct, place = np.unique(flat, return_inverse=True)
+            values = self._record("constant", len(distinct), _NOTHING, data=distinct)
+            return values[place].reshape(numbers.shape)
+        if (key := flat[:1].tobytes()) not in self._numbers:
+            self._numbers[key] = self._record("constant", 1, _NOTHING, data=flat[:1])
+        return self._numbers[key].repeat(len(flat)).reshape(numbers.shape)
 
     def formula(self, name: str, *operands: np.ndarray) -> np.ndarray:
         """Elementwise, with broadcasting."""
-        table = np.empty((*np.broadcast(*operands).shape, len(operands)), dtype=int)
-        for k, operand in enumerate(operands):
-            table[..., k] = operand
+        table = self._side_by_side(operands)
         rows = table.reshape(-1, len(operands))
         return self._record(name, len(rows), rows).reshape(table.shape[:-1])
+
+    def dot(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The sum of x · y along the last axis, with broadcasting."""
+        pairs = self._side_by_side([x, y])
+        *shape, terms, _ = pairs.shape
+        if not pairs.size:
+            return self.constant(np.zeros(shape))
+        parts = -(-terms // _LONGEST_DOT)
+        size = -(-terms // (parts * self._layout.stride)) * self._layout.stride
+        if size * parts > terms:
+            zeros = self.constant(np.zeros((*shape, size * parts - terms, 2)))
+            pairs = np.concatenate([pairs, zeros], axis=-2)
+        rows = pairs.reshape(-1, 2 * size)
+        sums = self._record("dot", len(rows), rows, size=size).reshape(*shape, parts)
+        return sums[..., 0] if parts == 1 else self.dot(sums, self.constant(np.ones(1)))
+
+    def gather(self, numbers: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """numbers.flat[places]."""
+        if numbers.size > 2**24:  # a float32 could not count them
+            raise TooLongError
+        rows, data = places.reshape(-1, 1), listed(numbers)
+        found = self._record("gather", len(rows), rows, size=numbers.size, data=data)
+        return found.reshape(places.shape)
+
+    def eliminate(self, matrix: np.ndarray) -> np.ndarray:
+        """For a square matrix L D Lᵀ, where L has a unit diagonal: D, and L⁻¹ below it."""
+        found = self._record("eliminate", matrix.size, matrix.ravel(), count=len(matrix))
+        return found.reshape(matrix.shape)
 
     def product(self, rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
         """rows @ matrix, for values (*, n) and numbers (n, m)."""
         shape = (*rows.shape[:-1], matrix.shape[1])
         if not matrix.size or not rows.size:
             return self.constant(np.zeros(shape))
-        packed = pack(matrix)
-        return np.stack([self._product(x, packed) for x in rows.reshape(-1, len(matrix))]).reshape(
-            shape
-        )
+        packed = pack(matrix, self._layout)
+        products = [self._product(x, packed) for x in rows.reshape(-1, len(matrix))]
+        return np.concatenate(products).reshape(shape)
 
     def _product(self, x: np.ndarray, packed: Packed) -> np.ndarray:
         if packed.inner is not None:
             x = np.concatenate([x, self._product(x, packed.inner)])
-        return self._record("product", TILE * len(packed.tiles), x, packed)[: packed.columns]
+        results, tiles = self._layout.tile * packed.tiles, packed.tiles
+        self._words_left += len(packed.rows)  # torch would do no better
+        found = self._record("product", results, x[packed.rows], tiles, packed.offset, packed)
+        return found[packed.columns]
+
+    def _side_by_side(self, operands: "list[np.ndarray] | tuple[np.ndarray, ...]") -> np.ndarray:
+        shape = np.broadcast(*operands)
+        if shape.size * len(operands) > self._words_left:
+            raise TooLongError
+        table = np.empty((*shape.shape, len(operands)), dtype=np.int32)
+        for k, operand in enumerate(operands):
+            table[..., k] = operand
+        return table
 
     def _record(
         self,
         name: str,
-        count: int,
+        results: int,
         operands: np.ndarray,
-        detail: np.ndarray | Packed | int | None = None,
+        count: int = 0,
+        size: int = 0,
+        data: np.ndarray | Data | None = None,
     ) -> np.ndarray:
-        results = np.arange(self._values, self._values + count)
-        self._values += count
-        if self._values > self._most_values:
-            raise TooLongError
-        if count or operands.size:
-            self._steps.append(_Step(name, results, operands, detail))
-        return results
-
-    def finish(self) -> Program:
-        """Drop what no store needs, and use each value's register again after its last use."""
-        last = np.full(self._values, -1)
-        steps: list[tuple[_Step, np.ndarray]] = []
-        for step in reversed(self._steps):
-            if step.name == "store" or (last[step.results] >= 0).any():
-                fresh = step.operands[last[step.operands] < 0]
-                last[fresh] = len(steps)
-                unused = step.results[last[step.results] < 0]
-                steps.append((step, np.concatenate([np.unique(fresh), unused])))
-        register = np.empty(self._values, dtype=np.int32)
-        free, registers, words = np.empty(0, dtype=np.int32), 0, []
-        for step, ended in reversed(steps):
-            lacking = max(len(step.results) - len(free), 0)
-            free = np.concatenate([np.arange(registers, registers + lacking), free])
-            registers += lacking
-            free, register[step.results] = np.split(free, [len(free) - len(step.results)])
-            words += _words(step, register[step.results], register[step.operands])
-            free = np.concatenate([free, register[ended]])
-        matrices = [step.detail for step, _ in steps if isinstance(step.detail, Packed)]
-        return Program(
-            np.concatenate([*words, [CODES["end"], 0]]).astype(np.int32), registers, matrices
-        )
-
-
-def _words(step: _Step, results: np.ndarray, operands: np.ndarray) -> list:
-    code, detail = CODES[step.name], step.detail
-    if isinstance(detail, Packed):
-        words = []
-        for (rows, weights), own in zip(detail.tiles, results.reshape(-1, TILE), strict=True):
-            address = np.array([weights.ctypes.data], dtype=np.int64).view(np.int32)
-            words += [[code, len(rows)], address, own, operands[rows]]
-        return words
-    if isinstance(detail, int):
-        return [[code, len(results) + len(operands), detail], results, operands]
-    rest = operands if detail is None else detail.view(np.int32)
-    return [[code, len(results)], np.column_stack([results, rest]).ravel()]
+        values = np.arange(self.values, self.values + results, dtype=np.int32)
+        self.values += results
+        self._words_left -= results + operands.size
+        if results:
+            self.steps.append(Step(name, values, operands, count or results, size, data))
+        return values

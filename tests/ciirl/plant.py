@@ -43,14 +43,19 @@ class Plant:
         mixing, output = self.mixing[state], self.output[state]
         identity = np.eye(len(mixing))
         effects = [
-            Effect(*(torch.from_numpy(rows @ m) for m in (mixing, identity, output)))
-            for rows in (self.scales[regime] * identity[: self.codes], identity[self.codes :])
+            Effect(*(torch.from_numpy(m[rows]) for m in (mixing, identity, output)))
+            for rows in (slice(self.codes), slice(self.codes, None))
         ]
-        return Tangent(*(torch.zeros(n, dtype=torch.float64) for n in mixing.T.shape), *effects)
+        start = (torch.zeros(n, dtype=torch.float64) for n in mixing.T.shape)
+        return Tangent(*start, self.scales[regime] * torch.eye(self.codes).double(), *effects)
 
     def sketch(self, state, regime):
         tangent = self.tangent(state, regime)
-        return tangent.readings, tangent.by_code.readings, tangent.by_setting.readings
+        return (
+            tangent.readings,
+            tangent.factor @ tangent.by_input.readings,
+            tangent.by_setting.readings,
+        )
 
     def decode(self, state, causes, memory, exact):
         s = causes @ torch.tensor(self.mixing[state], dtype=self.dtype)

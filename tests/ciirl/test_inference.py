@@ -13,7 +13,7 @@ DIAL = Setting(-3, 3, 1.5, restless=True)
 
 
 def everything_tried(model, readings, **options):
-    tried = np.ones((len(readings), len(model.state_prior)), dtype=bool)
+    tried = torch.ones(len(readings), len(model.state_prior), dtype=torch.bool)
     return model.do(model.prepare(readings), tried, **options)
 
 
@@ -26,15 +26,15 @@ def prior_of_one_setting(model):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
-@pytest.mark.parametrize("missing", [0, 0.2])
+@pytest.mark.parametrize(("count", "missing"), [(12, 0), (12, 0.2), (6, 0.1), (60, 0.4)])
 @pytest.mark.parametrize(
     ("options", "exact"),
     [({}, False), ({"settings": [DIAL]}, False), ({"settings": [DIAL], "scales": (1, 2)}, True)],
     ids=["states", "setting", "regimes"],
 )
-def test_the_posterior_is_the_bayesian_sum(options, exact, missing, dtype, monkeypatch):
+def test_the_posterior_is_the_bayesian_sum(options, exact, count, missing, dtype, monkeypatch):
     monkeypatch.setattr("gridinv.ciirl.encoder._MISFIT", 1)  # these regimes are the true ones
-    plant = Plant(12, contrast=0.3, dtype=dtype, **options)
+    plant = Plant(count, contrast=0.3 * (12 / count) ** 0.5, dtype=dtype, **options)
     model, rng = plant.fitted(600), np.random.default_rng(1)
     moves = rng.integers(-2, 3, (30, len(plant.settings)))
     readings = plant.draw(STATES[:30], settings=moves)[0]
@@ -62,7 +62,7 @@ def test_clusters_found_without_labels_are_pure_and_propose_the_true_state(bent)
     readings = plant.draw(STATES)[0]
     cluster = model.clusters.membership(readings).argmax(1).numpy()
     purity = sum(np.bincount(STATES[cluster == k]).max() for k in set(cluster)) / len(STATES)
-    tried = model.propose(model.prepare(readings))
+    tried = model.propose(model.prepare(readings)).numpy()
     assert purity > 0.95
     assert tried[np.arange(len(STATES)), STATES].mean() > 0.99
     assert tried.sum(1).mean() < 1.5

@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from gridinv.ciirl.clusters import Clusters
-from gridinv.ciirl.gaps import Gaps
+from gridinv.ciirl.gaps import Gaps, Pattern
 from gridinv.ciirl.settings import Setting, Settings
 
 KINDS = [Setting(-4, 4, 2.0, True), Setting(-2, 5, 3.0, True), Setting(-1, 0, 0.4)]
@@ -18,11 +18,10 @@ def test_filling_gaps_equals_dropping_the_readings(seed):
     root, cross, r = (rng.standard_normal(s) for s in ((size, size), (size, 3), (5, size)))
     covariance = 9 * root @ root.T + np.eye(size)
     precision = np.linalg.inv(covariance)
-    gain, places = precision @ cross, np.full((len(r), size), -1.0)
+    gain = precision @ cross
     for row, count in enumerate((0, 1, 3, size - 1, size)):
-        places[row, :count] = lost = np.sort(rng.choice(size, count, replace=False))
-        r[row, lost] = np.nan
-    gaps = Gaps(torch.from_numpy(precision), torch.from_numpy(places))
+        r[row, rng.choice(size, count, replace=False)] = np.nan
+    gaps = Gaps(torch.from_numpy(precision), torch.from_numpy(r), Pattern(size))
     filled, factor = gaps.fill(torch.from_numpy(r)), gaps.factor(torch.from_numpy(gain))
     for row, seen in enumerate(~np.isnan(r)):
         kept = covariance[np.ix_(seen, seen)]

@@ -3,14 +3,13 @@ import sys
 
 SCRIPT = """
 import gc
-import numpy as np, torch
-from gridinv.lanes.program import Compiled
+import torch
+from gridinv.lanes.runner import Family, Runner
 
 torch.set_num_threads(4)
-x, out, rows = torch.rand(40_000, 200), torch.empty(40_000, 200), np.arange(40_000)
-run = Compiled(lambda x: x * x, [200])
+x, out, run = torch.rand(200_000, 200), torch.empty(200_000, 200), Runner()
 for _ in range(3):
-    run([(x, rows), (out, rows)])
+    run(Family("square", lambda _: lambda x: x * x), None, [(x, None)], (out, None))
     gc.collect()
 assert torch.equal(out, x * x)
 """

@@ -1,5 +1,6 @@
 """Each traced operation gives what torch gives."""
 
+import os
 import subprocess
 import sys
 
@@ -11,12 +12,15 @@ from torch.testing import assert_close
 
 pytest.importorskip("llvmlite")
 
-from gridinv.lanes import program, symbols
-from gridinv.lanes.machine import LANES
-from gridinv.lanes.program import Compiled
-from gridinv.lanes.runner import Runner
+from gridinv.ciirl.triangles import inverse_root
+from gridinv.errors import OptionError
+from gridinv.lanes import cpu, cuda, shelf, symbols
+from gridinv.lanes.program import trace
+from gridinv.lanes.runner import Family, Runner
 from gridinv.lanes.weights import pack
 
+DEVICE = "cuda" if os.environ.get("GRIDINV_TEST_LANES") == "cuda" else "cpu"
+LANES, LAYOUT = cpu.LANES, cpu.Processor.layout
 WIDTH = 16
 
 
@@ -28,10 +32,12 @@ M, ROW = random(WIDTH, 29, seed=7), random(WIDTH, seed=8)
 
 
 def compiled(function, *tables):
-    run, rows = Compiled(function, [t.shape[1] for t in tables]), np.arange(len(tables[0]))
-    out = torch.full((len(rows), run.width), 12345.0)
-    run([(table, rows) for table in (*tables, out)])
-    return out
+    """A runner that may not wait refuses to fall back on torch."""
+    width = trace(function, [t.shape[1] for t in tables], LAYOUT).width
+    out = torch.full((len(tables[0]), width), 12345.0, device=DEVICE)
+    inputs = [(table.to(DEVICE), None) for table in tables]
+    Runner(waits=False)(Family("test", lambda _: function), None, inputs, (out, None))
+    return out.cpu()
 
 
 def square(x):
@@ -42,8 +48,13 @@ def flat(x):
     return x.reshape(len(x), -1)
 
 
-def lower(x):
-    return torch.linalg.cholesky_ex(square(x) @ square(x).mT + torch.eye(4)).L
+def wide(x, y):
+    row = torch.cat([x, y, x[:, :5]], dim=1)
+    return row[:, :, None] * row[:, None, :] / 9 + torch.eye(37)
+
+
+def whole(x):
+    return (x * x).round().clamp(max=15).long()
 
 
 ELEMENTWISE = {
@@ -68,6 +79,11 @@ ELEMENTWISE = {
     "minimum": lambda x, y: x.minimum(y),
     "logaddexp": lambda x, y: (16 * x).logaddexp(16 * y),
     "sum": lambda x, y: torch.cat([x[:, :13].sum(1, keepdim=True), square(y).sum(1)], dim=1),
+    "sum of a product": lambda x, y: (square(x) * square(y)[:, :1]).sum(1),
+    "long sum": lambda x, y: torch.cat([x, y, x * y, x, y[:, :7]], dim=1).sum(1, keepdim=True),
+    "changed product": lambda x, y: (x * y).clamp_(min=0).sum(1, keepdim=True),
+    "cumsum": lambda x, y: x[:, :13].cumsum(1),
+    "isnan": lambda x, y: x.isnan().double(),
     "empty sum": lambda x, y: x[:, :0].sum(1, keepdim=True),
     "amax": lambda x, y: x[:, :11].amax(1, keepdim=True),
     "logsumexp": lambda x, y: square(64 * x).logsumexp(2),
@@ -87,9 +103,10 @@ STRUCTURED = {
     "max": lambda x, y: torch.stack([part.double() for part in x.max(1)], dim=1),
     "first of equal maxima": lambda x, y: x.round().argmax(1)[:, None],
     "diag_embed": lambda x, y: flat(torch.diag_embed(x[:, :3])),
-    "embedding": lambda x, y: flat(torch.embedding(M, (x * x).round().clamp(max=15).long())),
-    "cholesky": lambda x, y: flat(lower(x)),
-    "solve": lambda x, y: flat(torch.linalg.solve_triangular(lower(x), square(y), upper=False)),
+    "embedding": lambda x, y: flat(torch.embedding(M, whole(x))),
+    "take": lambda x, y: torch.take(M, 29 * whole(x) + whole(y)),
+    "root": lambda x, y: flat(inverse_root(square(x) @ square(x).mT + torch.eye(4))),
+    "root of more rows than workers": lambda x, y: flat(inverse_root(wide(x, y))),
 }
 FUNCTIONS = ELEMENTWISE | STRUCTURED
 
@@ -113,28 +130,60 @@ def test_no_operation_is_left_out_above(monkeypatch):
     used, find = set(), symbols._operation
     monkeypatch.setattr(symbols, "_operation", lambda name: used.add(find(name)) or find(name))
     for function in FUNCTIONS.values():
-        Compiled(function, [WIDTH, WIDTH])
+        trace(function, [WIDTH, WIDTH], LAYOUT)
     assert {name for name, own in symbols.OPERATIONS.items() if own not in used} <= {"numel"}
 
 
-def test_exp_and_atan_are_as_exact_as_float32_over_their_whole_range():
+def test_exp_log_and_atan_are_as_exact_as_float32_over_their_whole_range():
     x = torch.linspace(-86, 87, 20_001)[:, None]
     assert_close(compiled(lambda x: x.exp(), x), x.exp(), rtol=1e-6, atol=0)
+    y = torch.cat([x.exp(), 1 + x / 100, torch.tensor([[0], [-1], [torch.inf], [torch.nan]])])
+    assert_close(compiled(lambda x: x.log(), y), y.log(), rtol=5e-7, atol=0, equal_nan=True)
     x = torch.cat([x.exp(), -x.exp(), x / 25, torch.tensor([[0], [torch.inf]])])
     assert_close(compiled(lambda x: x.atan(), x), x.atan(), rtol=5e-7, atol=0)
 
 
+def test_a_gather_reads_nothing_outside_its_table():
+    places = torch.tensor([[-3, torch.nan, 1e9, torch.inf, M.numel()]])
+    assert (compiled(lambda x: torch.take(M, x), places) == M[0, 0]).all()
+
+
+@pytest.mark.parametrize("runner", [Runner(), Runner(waits=False), Runner(compiled=False)])
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("count", [0, 1, 7, LANES - 1, LANES, LANES + 1, 9 * LANES + 5])
-def test_only_the_rows_named_are_read_and_written(count, threads, monkeypatch):
-    monkeypatch.setattr(program, "_WORDS_A_THREAD", 1)
+@pytest.mark.parametrize("count", [0, 1, 7, LANES, LANES + 1, 29 * LANES + 5])
+def test_each_task_has_its_own_function_and_rows(runner, count, threads, monkeypatch):
+    monkeypatch.setattr(cpu, "_WORK_A_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    rng, table, out = np.random.default_rng(count), random(400, 40), torch.zeros(400, 35)
-    source, target = rng.integers(400, size=count), rng.permutation(400)[:count]
-    expected = out.clone()
-    expected[target, 2:31] = table[source, 5:21] @ M
-    Compiled(lambda x: x @ M, [WIDTH])([(table[:, 5:21], source), (out[:, 2:31], target)])
-    assert_close(out, expected)
+    rng, table, out = np.random.default_rng(count), random(999, 40), torch.zeros(999, 35)
+    source, target = rng.integers(999, size=count), rng.permutation(999)[:count]
+    which = rng.choice([-7, -1, 0, 0, 0, 1, 3, 4, 9], count)
+    expected, done = out.clone(), (which >= 0) & (which < 4)
+    sign = torch.from_numpy(which[done, None])
+    expected[target[done], 2:31] = table[source[done], 5:21] @ M + sign
+    which, source, target, table, out = (
+        torch.as_tensor(part, device=DEVICE) for part in (which, source, target, table, out)
+    )
+    family = Family("tasks", lambda k: lambda x: x @ M.to(x.device) + k, 4)
+    runner(family, which, [(table[:, 5:21], source)], (out[:, 2:31], target))
+    assert_close(out.cpu(), expected)
+
+
+def test_a_result_may_replace_its_input():
+    x = random(70, WIDTH).to(DEVICE)
+    expected = x @ M[:, :WIDTH].to(DEVICE) + x
+    Runner()(Family("own", lambda _: lambda x: x @ M[:, :WIDTH] + x), None, [(x, None)], (x, None))
+    assert_close(x, expected)
+
+
+def test_a_function_that_is_too_long_runs_in_torch_or_is_refused(monkeypatch):
+    monkeypatch.setattr(shelf, "_MOST_WORDS", 0)
+    x, out, which = random(9, 60).to(DEVICE), torch.zeros(9, 1).to(DEVICE), torch.arange(9) % 2
+    members = [lambda x: x[:, :1], lambda x: flat(x[:, :, None] * x[:, None]).sum(1, keepdim=True)]
+    call = (Family("long", members.__getitem__, 2), which.to(DEVICE), [(x, None)], (out, None))
+    Runner()(*call)
+    assert_close(out[:, 0], x[:, 0].where(call[1] == 0, x.sum(1) ** 2), atol=1e-4, rtol=1e-5)
+    with pytest.raises(OptionError, match="wait"):
+        Runner(waits=False)(*call)
 
 
 def feeder_like(size):
@@ -162,8 +211,8 @@ def test_a_large_product_is_as_exact_as_float32(matrix):
 
 
 def test_a_feeders_matrix_is_split_into_far_fewer_weights():
-    packed = pack(feeder_like(1800).numpy())
-    assert sum(w.size for p in (packed, packed.inner) for _, w in p.tiles) < 1800**2 / 3
+    packed = pack(feeder_like(1800).numpy(), LAYOUT)
+    assert packed.words.size + packed.inner.words.size < 1800**2 / 3
 
 
 @pytest.mark.parametrize(
@@ -175,7 +224,7 @@ def test_a_feeders_matrix_is_split_into_far_fewer_weights():
 )
 def test_what_cannot_be_traced_is_refused(function, error, words):
     with pytest.raises(error, match=words):
-        Compiled(function, [3])
+        trace(function, [3], LAYOUT)
 
 
 @pytest.mark.parametrize(
@@ -188,10 +237,24 @@ def test_what_cannot_be_traced_is_refused(function, error, words):
     ],
 )
 def test_the_runner_compiles_only_float32_without_gradients(runner, table, traced):
-    seen, out, rows = [], torch.zeros_like(table), np.arange(5)
-    runner("double", lambda x: seen.append(x) or 2 * x, [(table, rows)], (out, rows))
+    seen, out = [], torch.zeros_like(table)
+    family = Family("double", lambda _: lambda x: seen.append(x) or 2 * x)
+    runner(family, None, [(table, None)], (out, None))
     assert_close(out, 2 * table)
     assert isinstance(seen[0], symbols.Symbol) == traced
+
+
+def test_the_gpus_machine_is_written_without_one_and_calls_no_library():
+    text = cuda.ptx()
+    assert ".entry run" in text and "fma.rn.f32" in text and ".extern" not in text
+
+
+@pytest.mark.skipif(not torch.cuda.is_available() or DEVICE == "cuda", reason="there is no GPU")
+def test_all_of_this_on_the_gpu():
+    command = [sys.executable, "-m", "pytest", "-q", "-k", "not narrow_machine", __file__]
+    changed = os.environ | {"GRIDINV_TEST_LANES": "cuda"}
+    done = subprocess.run(command, env=changed, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_narrow_machine_of_cpus_without_avx512():
@@ -203,9 +266,9 @@ from llvmlite import binding
 features = binding.get_host_cpu_features()
 features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
 binding.get_host_cpu_features, binding.get_host_cpu_name = lambda: features, lambda: "haswell"
-from gridinv.lanes.machine import LANES, TILE
-assert (LANES, TILE) == (16, 6)
-sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", sys.argv[1]]))
+from gridinv.lanes.cpu import LANES, Processor
+assert (LANES, Processor.layout.tile) == (16, 6)
+sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", "not gpu", sys.argv[1]]))
 """
     done = subprocess.run([sys.executable, "-c", code, __file__], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,73 @@
+"""The machine on this CPU: a crew is one thread, and the lanes are those of its vector unit."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from threading import Lock
+
+import numpy as np
+import torch
+from llvmlite import binding
+from torch import Tensor
+
+from gridinv.lanes.machine import ARGUMENTS, Layout, Machine
+from gridinv.lanes.tasks import Tasks
+
+_COMPILING = Lock()
+binding.initialize_native_target()
+binding.initialize_native_asmprinter()
+_FEATURES = binding.get_host_cpu_features()
+
+# The samples in a register, and the results of a product that the CPU's own registers can hold.
+LANES, _TILE = (32, 12) if _FEATURES.get("avx512f") else (16, 6)
+# A machine with fewer lanes runs a program in about half the time.
+_FEW_LANES = 8
+# Starting a thread pays once it has this many operations to do on whole registers.
+_WORK_A_THREAD = 1_500_000
+
+
+class Processor:
+    """Implements `shelf.Processor`."""
+
+    layout = Layout(_TILE, 1)
+
+    def place(self, words: np.ndarray) -> Tensor:
+        return torch.from_numpy(words)
+
+    def run(
+        self, programs: Tensor, registers: int, work: int, tasks: Tasks, tables: Sequence[int]
+    ) -> None:
+        counts = tasks.counts.values()
+        few, many = (sum(-(-count // lanes) for count in counts) for lanes in (_FEW_LANES, LANES))
+        lanes, blocks = (_FEW_LANES, few) if few < 2 * many else (LANES, many)
+        crews = max(min(blocks * work // _WORK_A_THREAD, blocks, torch.get_num_threads()), 1)
+        size, run = 4 * lanes, _machine(lanes)
+        room = torch.empty((crews * registers + 1) * size, dtype=torch.uint8)
+        start = -(-room.data_ptr() // size) * size
+        shared = (programs.data_ptr(), len(programs), *tasks.addresses, start, registers * size)
+        if crews == 1:
+            run(*shared, 0, 1, *tables)
+            return
+        with ThreadPoolExecutor(crews - 1) as pool:
+            for crew in range(1, crews):
+                pool.submit(run, *shared, crew, crews, *tables)
+            run(*shared, 0, crews, *tables)
+
+
+def _machine(lanes: int) -> Callable[..., None]:
+    """The compiled function. It releases the interpreter's lock."""
+    with _COMPILING:  # a second engine would replace the first, and free the code that it runs
+        return _compiled(lanes)[0]
+
+
+@cache
+def _compiled(lanes: int) -> tuple[Callable[..., None], binding.ExecutionEngine]:
+    module = binding.parse_assembly(Machine(lanes, lanes, Processor.layout).text())
+    target = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+        cpu=binding.get_host_cpu_name(), features=_FEATURES.flatten(), opt=2, jit=True
+    )
+    engine = binding.create_mcjit_compiler(module, target)
+    engine.finalize_object()
+    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * ARGUMENTS)
+    return signature(engine.get_function_address("run")), engine
