@@ -55,7 +55,8 @@ def whole(path: str | Path) -> Iterator[Path]:
 
 
 def _failed(path: str | Path, error: OSError) -> OutputError:
+    why = os.strerror(error.errno) if error.errno else error  # pyarrow's own text is wordy
     return OutputError(
-        f"Cannot write {path}: {error.strerror or error}. Check that the disk has room and that "
+        f"Cannot write {path}: {why}. Check that the disk has room and that "
         "no other program has the file open, or choose another place."
     )

@@ -3,9 +3,11 @@
 import atexit
 import gc
 import io
+import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -77,8 +79,23 @@ def main(args: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
     # Torch and pandas make a million lasting objects, and searching them for cycles takes long.
     gc.set_threshold(_YOUNG_OBJECTS)
-    atexit.register(gc.freeze)
+    status: list[int] = []
+    if args is None:  # the process is gridinv's own
+        atexit.register(_leave, status)
     for stream in (sys.stdin, sys.stdout):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8")  # as in files, whatever the locale
-    commands.main(args, prog_name="gridinv")
+    try:
+        commands.main(args, prog_name="gridinv")
+    except SystemExit as end:
+        status += [end.code] if isinstance(end.code, int) else []
+        raise
+
+
+def _leave(status: list[int]) -> None:
+    """End the process after the libraries' exit handlers, without taking torch apart first."""
+    if status:
+        with suppress(OSError, AttributeError):  # a full or closed stream: Python's exit copes
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status[0])

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -11,7 +12,6 @@ from gridinv import limits
 from gridinv.atomic import whole
 from gridinv.cli import options
 from gridinv.cli.estimate import STREAM, Request
-from gridinv.cli.feeder import Day, Feeder
 from gridinv.cli.live import answer_rows
 from gridinv.cli.summary import Errors, last_voltages, summary
 from gridinv.cli.text import say, show
@@ -20,19 +20,19 @@ from gridinv.estimator.model import Model, load_model
 from gridinv.estimator.result import Result
 from gridinv.io.readings import Readings, iter_readings
 from gridinv.io.results import Target, write_table
+from gridinv.physics.grid import Grid
+from gridinv.physics.sensors import Sensor
 from gridinv.pipeline import block_rows, estimate_blocks
 from gridinv.tally import Tally
 
+if TYPE_CHECKING:
+    from gridinv.cli.feeder import Day
+
 
 def run(request: Request) -> None:
-    feeder, model = _open(request)
-    day = None
-    if request.measurements is None:
-        day = feeder.day(shift=request.shift, snapshots=request.snapshots, seed=request.seed)
-    settings = {name: getattr(request, name) for name in ("method", "seed", "states", "known")}
-    model = model or feeder.model(request.device, partial(_peek, request, feeder), **settings)
+    model, day = _open(request)
     if request.measurements != STREAM:
-        _estimate(request, feeder, model, day)
+        _estimate(request, model, day)
     elif request.file is None:
         answer_rows(model, sys.stdout, request.decimal)
     else:
@@ -40,27 +40,40 @@ def run(request: Request) -> None:
             answer_rows(model, file, request.decimal)
 
 
-def _open(request: Request) -> tuple[Feeder, Model | None]:
-    if request.model is None:
-        return Feeder.open(str(request.case), request.sensors), None
-    model = load_model(request.model, device=request.device)
-    if model.method != "ciirl" and request.smooth:
+def _open(request: Request) -> tuple[Model, "Day | None"]:
+    """The model, and the simulated day if no readings are given."""
+    model = None if request.model is None else load_model(request.model, device=request.device)
+    if model and model.method != "ciirl" and request.smooth:
         raise OptionError(f"--smooth needs the method ciirl, and the model's is {model.method}.")
-    return Feeder(model.grid, model.grid, model._knowledge.sensors), model
+    if model and request.measurements is not None:
+        return model, None
+
+    from gridinv.cli.feeder import Feeder  # loads the training and the simulation
+
+    if model:
+        feeder = Feeder(model.grid, model.grid, model._knowledge.sensors)
+    else:
+        feeder = Feeder.open(str(request.case), request.sensors)
+    day = None
+    if request.measurements is None:
+        day = feeder.day(shift=request.shift, snapshots=request.snapshots, seed=request.seed)
+    settings = {name: getattr(request, name) for name in ("method", "seed", "states", "known")}
+    peek = partial(_peek, request, feeder.grid, feeder.sensors)
+    return model or feeder.model(request.device, peek, **settings), day
 
 
-def _peek(request: Request, feeder: Feeder) -> None:
+def _peek(request: Request, grid: Grid, sensors: Sequence[Sensor]) -> None:
     """Read the file's start, so that a wrong name or header does not wait for the training."""
     if request.measurements not in (None, STREAM):
-        next(_read(request, feeder, 1))
+        next(_read(request, grid, sensors, 1))
 
 
-def _read(request: Request, feeder: Feeder, rows: int) -> Iterator[Readings]:
+def _read(request: Request, grid: Grid, sensors: Sequence[Sensor], rows: int) -> Iterator[Readings]:
     return iter_readings(
         str(request.measurements),
-        feeder.sensors,
+        sensors,
         rows=rows,
-        grid=feeder.grid,
+        grid=grid,
         dayfirst=request.dayfirst,
         decimal=request.decimal,
     )
@@ -102,16 +115,17 @@ class _Extras:
             write_report(Result(outcome, self._whole._time), request.report, limits=request.limits)
 
 
-def _estimate(request: Request, feeder: Feeder, model: Model, day: Day | None) -> None:
+def _estimate(request: Request, model: Model, day: "Day | None") -> None:
     piped = request.output == STREAM or (request.output is None and day is None)
     target: Target | None = sys.stdout if piped else request.file
     rows = limits.VALUES.most if request.report else block_rows(model)
+    sensors = model._knowledge.sensors
     errors = Errors(day) if day else None
     extras = _Extras(request, errors)
     with options.progress("Estimating") as advance:
         tally = estimate_blocks(
             model,
-            _split(day.readings, rows) if day else _read(request, feeder, rows),
+            _split(day.readings, rows) if day else _read(request, model.grid, sensors, rows),
             target,
             request.measurements or "The simulated readings",
             smooth=request.smooth,

@@ -1,16 +1,19 @@
 """The summary of a run, for an engineer to read."""
 
 from collections import Counter, defaultdict
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from gridinv.cli.feeder import Day
 from gridinv.cli.text import WIDTH, Row, counted, describe, few, place, when
 from gridinv.errors import listing
 from gridinv.estimator.model import Model
 from gridinv.estimator.result import Result
 from gridinv.tally import Extreme, Tally
+
+if TYPE_CHECKING:
+    from gridinv.cli.feeder import Day
 
 _MOST_LINES = 8  # under one heading
 _MOST_MOVES = 2  # of one tap or capacitor, before they are summed up in one line
@@ -53,7 +56,7 @@ def statuses(counts: Counter[str]) -> str:
 class Errors:
     """Compares each block of estimates with the truth, and keeps the last."""
 
-    def __init__(self, day: Day) -> None:
+    def __init__(self, day: "Day") -> None:
         self._day, self._done = day, 0
         self._squares, self._count, self._worst = np.zeros(2), 0, 0.0
         self.last: Result | None = None

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -57,14 +58,28 @@ def check_target(target: Target) -> None:
 
 @contextmanager
 def estimates_writer(target: Target) -> Iterator[Callable[[Estimates], None]]:
-    """Yield a function that appends a result. A file appears only when the block succeeds."""
-    with _Sink.open(target) as sink:
+    """Yield a function that appends a result. A file appears only when the block succeeds.
+
+    A file is written by a second thread, one result behind the caller. A stream is not, since
+    its reader may stall, and a thread that waits for it cannot be interrupted.
+    """
+    with _Sink.open(target) as sink, ThreadPoolExecutor(1) as thread:
+        pending: list[Future[None]] = []
 
         def write(result: Estimates) -> None:
             for columns in _estimates(result, sink):
                 sink.write(columns)
 
-        yield write
+        def finish() -> None:
+            if pending:
+                pending.pop().result()
+
+        def hand_over(result: Estimates) -> None:
+            finish()
+            pending.append(thread.submit(write, result))
+
+        yield hand_over if isinstance(target, str | Path) else write
+        finish()
 
 
 def write_table(frame: pd.DataFrame, target: Target) -> None:
@@ -148,7 +163,8 @@ class _Sink:
             target.flush()
             return
         check_target(target)
-        with whole(target) as draft, draft.open("wb") as file, ExitStack() as stack:
+        # Unlike a Python file, pyarrow's own is written without the interpreter's lock.
+        with whole(target) as draft, pa.OSFile(bytes(draft), "wb") as file, ExitStack() as stack:
             is_csv = Path(target).suffix.lower() == ".csv"
             yield _Csv(file.write) if is_csv else _Parquet(file, stack)
 
@@ -195,7 +211,7 @@ class _Csv(_Sink):
 
 
 class _Parquet(_Sink):
-    def __init__(self, file: IO[bytes], stack: ExitStack) -> None:
+    def __init__(self, file: pa.OSFile, stack: ExitStack) -> None:
         self._file, self._stack = file, stack
         self._writer: parquet.ParquetWriter | None = None
 
@@ -220,9 +236,15 @@ class _Parquet(_Sink):
         table = pa.table(columns)
         if self._writer is None:
             repeated = [f.name for f in table.schema if not pa.types.is_floating(f.type)]
+            # Snappy finds nothing to save in single-precision estimates.
+            codecs = {f.name: "none" if f.type == pa.float32() else "snappy" for f in table.schema}
             self._writer = self._stack.enter_context(
                 parquet.ParquetWriter(
-                    self._file, table.schema, use_dictionary=repeated, write_statistics=["time"]
+                    self._file,
+                    table.schema,
+                    use_dictionary=repeated,
+                    compression=codecs,
+                    write_statistics=["time"],
                 )
             )
         try:
