@@ -27,6 +27,9 @@ _BLOCK_VALUES = 2**19
 _FEWEST_ROWS, _MOST_ROWS = 96, 8192
 # Far more than the repeats that show a frozen meter, and than smoothing remembers.
 _MARGIN = 96
+# Rows up to a meter's last move: enough to show its rounding, and that it is no set point.
+_LAST_MOVES = 16
+_MOST_REMEMBERED = 4 * _MARGIN
 # A block's own remark on silent sensors. The reader makes it for the whole file.
 _SILENT = "There are no readings of"
 
@@ -107,7 +110,21 @@ def _with_margins(blocks: Iterable[Readings]) -> Iterator[tuple[Readings, pd.Dat
         start = sum(map(len, before))
         frame = pd.concat([*before, block.frame, *after])
         yield block, frame, slice(start, start + len(block.frame))
-        before = [block.frame.iloc[-margin:]]
+        before = [_remembered(frame.iloc[: start + len(block.frame)], margin)]
+
+
+def _remembered(frame: pd.DataFrame, margin: int) -> pd.DataFrame:
+    """The last `margin` rows and, for a meter that stands still in them, those where it last moved.
+
+    Without these, a meter that is frozen at a round value for a whole block passes for a set point.
+    """
+    keep = np.arange(len(frame)) >= len(frame) - margin
+    recent = frame.to_numpy()[keep]
+    level = np.fmax.reduce(recent, axis=0)
+    for k in np.flatnonzero((level == np.fmin.reduce(recent, axis=0)) & (level != 0)):
+        column = frame.iloc[:, k].to_numpy()
+        keep[np.flatnonzero((column != level[k]) & ~np.isnan(column))[-_LAST_MOVES:]] = True
+    return frame[keep].iloc[-_MOST_REMEMBERED:]
 
 
 def _part(result: Result, own: slice) -> Result:

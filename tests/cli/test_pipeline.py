@@ -29,6 +29,14 @@ def test_blocks_give_what_the_whole_table_gives(tmp_path, toy_model, toy_day, ro
     assert moves[0].to_numpy().tolist() == moves[1].to_numpy().tolist() != []
 
 
+def test_a_meter_frozen_at_a_round_value_stays_frozen_in_later_blocks(tmp_path, toy_model, toy_day):
+    readings = toy_day.readings.round(4)
+    readings.iloc[20:, 4] = 1.0
+    readings.to_parquet(tmp_path / "in.parquet")
+    tally = estimate_file(toy_model, tmp_path / "in.parquet", None, rows=35)
+    assert tally.rejected["v5", "frozen"] == 192 - 21
+
+
 def test_changes_follow_time_in_a_file_that_is_newest_first(tmp_path, toy_model, toy_day):
     toy_day.readings[::-1].to_csv(tmp_path / "in.csv")
     changes = estimate_file(toy_model, tmp_path / "in.csv", None, rows=50).changes
