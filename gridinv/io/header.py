@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from gridinv.errors import ReadingError
 from gridinv.estimator.long import Pivot
 from gridinv.estimator.names import ROLES, Names, bare
 from gridinv.estimator.units import unit_named
+from gridinv.io.tables import unescape
 
 _BRACKETED = re.compile(r"(.*?)\s*[(\[]([^()\[\]]{1,40})[)\]]")
 _SHAPES = "The header must be time and the sensors' names, or time, name, value."
@@ -19,6 +21,10 @@ def known_cells(cells: Sequence[str], names: Names) -> int:
     """How many of a row's cells would make sense in the header."""
     found = {_name_and_unit(cell, names)[0] for cell in cells if cell}
     return sum(names.find(name) is not None or bare(name) in ROLES for name in found)
+
+
+def _folded(cell: str) -> str:
+    return unescape(cell.lstrip("\ufeff")).lower()
 
 
 def _name_and_unit(cell: str, names: Names) -> tuple[str, str]:
@@ -40,6 +46,7 @@ class Header:
         sensors: In a wide file, the sensor of each of those.
         units: The unit that the header gives each of those, or "".
         spare: The other columns.
+        words: The header's cells that no time or reading could be, in lower case.
     """
 
     def __init__(self, cells: Sequence[str], pivot: Pivot) -> None:
@@ -71,6 +78,20 @@ class Header:
             raise ReadingError(*problems)
         self.sensors = np.array(found, dtype=np.intp)
         self.units = pd.Series([units[k] for k in self.values], dtype=object)
+        self._cells = cells
+        self.words = {_folded(cell) for cell in cells if cell and not cell.isdigit()}
+
+    def repeats(self, row: Sequence[str], number: int) -> bool:
+        """Whether a row is the header again, as in files that were joined. Refuses another one."""
+        if not any(_folded(row[k]) in self.words for k in (0, self.values[0]) if k < len(row)):
+            return False
+        for cell, first in zip_longest(row, self._cells, fillvalue=""):
+            if _folded(cell) not in ("", _folded(first)):
+                raise ReadingError(
+                    f"row {number}: a second header has {cell.strip()!r} where the first has "
+                    f"{first!r}. Give every part the same columns, in the same order."
+                )
+        return True
 
     def take_units(self, row: Sequence[str]) -> bool:
         """Whether the first row of a wide file gives its units. If so, they are taken."""

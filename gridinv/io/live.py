@@ -17,6 +17,7 @@ from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 
 _SOURCE = "Standard input"
+_NOT_UTF8 = "It is not UTF-8 text. Send CSV in UTF-8."
 
 
 def follow(
@@ -47,23 +48,26 @@ def follow(
                 note(f"These sensors have no column: {listing(sensors[k].name for k in absent)}.")
             gains = pivot.gains(header.sensors, header.units)
             clock = [header.roles[role] for role in ("date", "time") if role in header.roles]
-            count = 0
+            count, spare = 0, set(header.spare)
             for number, line in numbered:
                 row = split(line, delimiter)
-                if not "".join(row).strip() or row[:2] == cells[:2]:
+                if not "".join(row).strip() or header.repeats(row, number):
                     continue
                 if not count and header.take_units(row):
                     gains = pivot.gains(header.sensors, header.units)
                     continue
                 values = np.full(len(sensors), np.nan)
                 tell = partial(_tell, note, number)
+                for k in [k for k in spare if k < len(row) and row[k].strip()]:
+                    tell(f"column number {k + 1} has no name, and is not used.")
+                    spare.remove(k)
                 values[header.sensors] = _values(row, cells, header, numbers, tell) * gains
                 values[np.isinf(values)] = np.nan
                 time = " ".join(unescape(row[k]) for k in clock if k < len(row))
                 yield time if clock else str(count), values
                 count += 1
         except UnicodeDecodeError as error:
-            raise ReadingError("It is not UTF-8 text. Send CSV in UTF-8.") from error
+            raise ReadingError(_NOT_UTF8) from error
 
 
 def _tell(note: Callable[[str], object], number: int, fault: str) -> None:
@@ -79,9 +83,13 @@ def _find_header(numbered: Iterator[tuple[int, str]], pivot: Pivot) -> tuple[lis
         )
         known, filled = known_cells(cells, pivot.names), sum(map(bool, cells))
         if known > 1 or filled > 2 or (known and filled == len(cells) == 1):
+            if "\ufffd" in line:
+                raise ReadingError(_NOT_UTF8)
             return cells, delimiter
         if number >= TITLE_ROWS:
             break
+        if "\0" in line and "\ufffd" in line:  # the mark that UTF-16 begins with
+            raise ReadingError(_NOT_UTF8)
     raise ReadingError("There is no header. Begin with a line of time and the sensors' names.")
 
 

@@ -86,11 +86,18 @@ class RowReader:
         first = self.header.values[0]
         if not pa.types.is_string(block.columns[first].type):
             return block
-        again = pc.equal(block.columns[first], self._table.header[first]).fill_null(False)
-        drop = again.to_numpy(zero_copy_only=False) & (not self._table.header[first].isdigit())
+
+        def row(k: int) -> list[str]:
+            return [str(cells[k].as_py() or "") for cells in block.columns]
+
+        words = pa.array(self.header.words, pa.string())
+        found = (pc.is_in(pc.utf8_lower(_text(block.columns[k])), words) for k in (0, first))
+        drop = pc.or_(*found).to_numpy(zero_copy_only=False)
+        for k in np.flatnonzero(drop).tolist():
+            drop[k] = self.header.repeats(row(k), block.rows[k])
         self._skipped += block.rows[drop].tolist()
         if not self._count:
-            drop[0] |= self.header.take_units([str(c[0].as_py() or "") for c in block.columns])
+            drop[0] |= self.header.take_units(row(0))
         if not drop.any():
             return block
         return Block(
@@ -148,7 +155,8 @@ class RowReader:
             row = block.rows[pc.index(cells, str(error)).as_py()]
             raise ReadingError(
                 f"row {row}: nothing shows whether the day or the month comes first in "
-                f"{str(error)!r}. Give --dayfirst or --monthfirst, or write dates as 2024-01-31."
+                f"{str(error)!r}. Give --dayfirst or --monthfirst (in a fleet's manifest, dayfirst "
+                "as yes or no), or write dates as 2024-01-31."
             ) from None
         if not keep.all():
             self._skipped += block.rows[~keep & ~filled & _filled(cells)].tolist()

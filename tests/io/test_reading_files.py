@@ -232,6 +232,23 @@ def test_follow_answers_each_line_before_reading_the_next():
         assert part in note
 
 
+@pytest.mark.parametrize("second", ["time,p0,v1", "Time,v1,p0 [kW]", "time,v1,q0", "v1,time,p0"])
+def test_joined_files_must_have_the_same_columns(read, second):
+    text = "time,v1,p0\n1,1.02,1234.5\n{}\n2,0.998,-2\n".format
+    same = text("\ufeffTime, V1,p0")
+    assert_array_equal(read(same).frame, VALUES)
+    assert_array_equal([values for _, values in follow(io.StringIO(same), SENSORS)], VALUES)
+    for reader in (read, lambda text: list(follow(io.StringIO(text), SENSORS))):
+        with pytest.raises(ReadingError, match="row 3: a second header"):
+            reader(text(second))
+
+
+def test_follow_tells_once_of_a_column_with_no_name():
+    notes = []
+    list(follow(io.StringIO("time,v1,,p0,\n1,1,7,2,\n2,1,7,2,\n"), SENSORS, note=notes.append))
+    assert notes == ["Standard input, row 2: column number 3 has no name, and is not used."]
+
+
 def test_follow_takes_units_from_the_header():
     stream = io.StringIO("time,v1 [V120],p0\n,,kW\n1,126,500\n")
     ((_, values),) = follow(stream, SENSORS)

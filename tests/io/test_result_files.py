@@ -88,6 +88,13 @@ def test_an_interrupt_leaves_the_old_file_alone(tmp_path, name):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "old")]
 
 
+def test_a_fault_in_the_last_block_leaves_no_file(tmp_path):
+    with pytest.raises(OutputError, match="type"), estimates_writer(tmp_path / "o.pq") as write:
+        write(result(BUSES, pd.Index([1, 2])))
+        write(result(BUSES, pd.Index([2.5, 3])))
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize(
     ("name", "part"), [("out.txt", ".parquet"), ("no/out.csv", "folder"), (".", "folder")]
 )
