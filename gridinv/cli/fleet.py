@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from gridinv.cli import options
+from gridinv.cli.text import say
 
 _SOME_FAILED = 1
 
@@ -39,7 +40,7 @@ def fleet(manifest: str, output: str, scheduler: str | None, workers: int | None
     click.echo(shown.reset_index().to_string(index=False))
     for name, row in table[table["message"] != ""].iterrows():
         kind = "Error" if row["outcome"] == "error" else "Note"
-        click.echo(f"{kind} in {name}: {row['message']}", err=True)
+        say(f"{kind} in {name}: {row['message']}", err=True)
     errors = int((table["outcome"] == "error").sum())
     click.echo(
         f"{len(table) - errors} of {len(table)} feeders are up to date. "

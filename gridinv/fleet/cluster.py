@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from time import perf_counter
@@ -41,6 +42,8 @@ def connect(scheduler: str | None, workers: int | None, feeders: int) -> Iterato
     with ExitStack() as stack:
         cluster: Any = scheduler
         threads = 1
+        # Dask logs tracebacks when its scheduler goes away. The table says so instead.
+        stack.enter_context(distributed.utils.silence_logging_cmgr(logging.CRITICAL))
         if scheduler is None:
             count = min(workers or CPU_COUNT, feeders)
             threads = max(1, CPU_COUNT // count)
@@ -120,7 +123,9 @@ def _collect(future: Any) -> Row:
         return future.result()
     except distributed.KilledWorker:
         raise
-    except Exception as error:  # the scheduler is gone, or the worker lacks gridinv
+    except CancelledError:
+        return _error("The scheduler went away, or cancelled it. Check the cluster, and run again.")
+    except Exception as error:  # such as a worker that lacks gridinv
         return _error(f"Dask could not run it ({error!r}). Check the cluster, and run again.")
 
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 
-from gridinv.adapters.cases import list_cases, load_grid
+from gridinv.adapters.cases import list_cases, load_grid, sensor_file
 from gridinv.api import load_sensors, train
 from gridinv.errors import OptionError, listing
 from gridinv.estimator.codec import digest, encode
 from gridinv.estimator.model import load_model
 from gridinv.fleet.ledger import ESTIMATES, MODEL, STALE, Ledger, checksum, set_aside
 from gridinv.fleet.manifest import Feeder
+from gridinv.io.readings import read_readings
 from gridinv.io.sensors import sensor_table
 from gridinv.pipeline import estimate_file
 
@@ -26,7 +27,7 @@ def work(feeder: Feeder, run: str, threads: int) -> dict[str, Any]:
     inputs = {"measurements": checksum(readings), **options}  # any fault here precedes training
     ledger = Ledger(feeder.folder, run)
     if (model := feeder.path("model")) is None:
-        facts, fresh = _train(feeder, ledger)
+        facts, fresh = _train(feeder, ledger, options)
         model, source, notes = (
             feeder.folder / MODEL,
             "trained" if fresh else "reused",
@@ -49,33 +50,38 @@ def work(feeder: Feeder, run: str, threads: int) -> dict[str, Any]:
         raise OptionError("There is a model and there are no measurements. Name a readings file.")
     else:
         set_aside(feeder.folder)
-        facts, estimated = {"notes": []}, False
+        facts, estimated = {"notes": ["There are no measurements, so it is only trained."]}, False
     message = " ".join(dict.fromkeys([*notes, *facts["notes"]]))
     outcome = "done" if fresh or estimated else "skipped"
     return facts | {"outcome": outcome, "model": source, "message": message}
 
 
-def _train(feeder: Feeder, ledger: Ledger) -> tuple[dict[str, Any], bool]:
+def _train(feeder: Feeder, ledger: Ledger, given: dict[str, Any]) -> tuple[dict[str, Any], bool]:
     """The grid and sensors are compared as they are read, as a `.dss` script calls other files."""
     cells, cases = feeder.cells, list_cases()
     if not cells["case"]:
         raise OptionError("There is neither a case nor a model. Give one of them.")
-    grid = load_grid(cells["case"] if cells["case"] in cases else feeder.path("case"))
-    built_in = grid.case and cells["sensors"] in cases[grid.case].sensor_sets
-    sensors = load_sensors(cells["sensors"] if built_in else feeder.path("sensors"), grid)
+    case, table = cells["case"].lower(), feeder.path("sensors")
+    grid = load_grid(case if case in cases else feeder.path("case"))
+    if grid.case and table and not table.suffix and not table.is_file():
+        table = sensor_file(grid.case, cells["sensors"].lower())
+    sensors = load_sensors(table, grid)
     options: dict[str, Any] = {
         "method": cells["method"].lower() or "ciirl",
-        "seed": int(cells["seed"] or 0),
+        "seed": int(cells["seed"].removesuffix(".0") or 0),
     }
     history = feeder.path("history")
     inputs = {"feeder": digest(encode((grid, sensors))), "history": checksum(history), **options}
+    reading = {name: given[name] for name in ("dayfirst", "decimal")}
     if history:
-        options["history"] = history
+        inputs |= reading
 
     def make(path: Path) -> dict[str, Any]:
-        model = train(grid, sensor_table(sensors), **options)
+        past = read_readings(history, sensors, grid=grid, **reading) if history else None
+        model = train(grid, sensor_table(sensors), history=past.frame if past else None, **options)
         model.save(path)
-        return {"notes": list(model.notes)}
+        notes = [f"In the history: {note}" for note in past.notes] if past else []
+        return {"notes": [*notes, *model.notes]}
 
     return ledger.ensure(MODEL, inputs, make)
 
@@ -90,8 +96,10 @@ def _options(feeder: Feeder) -> dict[str, Any]:
     ]
     if cells["decimal"] not in ("", ".", ","):
         problems.append(f"decimal is {cells['decimal']!r}. Give a point or a comma.")
-    if cells["seed"] and not cells["seed"].isdecimal():
+    if cells["seed"] and not cells["seed"].removesuffix(".0").isdecimal():
         problems.append(f"seed is {cells['seed']!r}. Give a whole number of at least 0.")
+    if _FLAGS.get(cells["smooth"]) and cells["method"] in ("dipdnn", "wls") and not cells["model"]:
+        problems.append(f"smooth needs the method ciirl, not {cells['method']}. Leave it empty.")
     if problems:
         raise OptionError(*problems)
     return {

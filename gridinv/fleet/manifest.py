@@ -28,6 +28,8 @@ _SAFE_NAME = re.compile(r"\w([\w .+()-]*[\w+()-])?")
 _NAME_BYTES = 200  # file systems allow 255
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\..*)?")  # no folder's name on Windows
 _MISSPELT = 0.8  # a header this like a known one is a slip, and not the user's own column
+# Ignoring one of these would quietly give a feeder no estimates, other sensors or other dates.
+_MEANT = {"readings": "measurements", "meters": "sensors", "monthfirst": "dayfirst"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,11 @@ class Feeder:
     folder: Path
 
     def path(self, column: str) -> Path | None:
-        return self.base / self.cells[column] if self.cells[column] else None
+        """The cell as a path, which may have been typed on Windows or begin with ~."""
+        text = self.cells[column].strip('"').replace("\\", "/")
+        if text.startswith("~/"):
+            return Path(text).expanduser()
+        return self.base / text if text else None
 
 
 def read_manifest(path: Path, output: Path) -> list[Feeder]:
@@ -56,6 +62,8 @@ def read_manifest(path: Path, output: Path) -> list[Feeder]:
     feeders: list[Feeder] = []
     first: dict[str, int] = {}
     problems = []
+    if sheets := table.notes.get("sheets"):
+        problems.append(f"{path}: {sheets} Keep the feeders on one sheet.")
     for block in table.blocks():
         values = zip(*(block.columns[k].to_pylist() for k in columns.values()), strict=True)
         for row, given in zip(block.rows.tolist(), values, strict=True):
@@ -84,10 +92,16 @@ def _columns(headers: list[str], path: Path) -> dict[str, int]:
     problems = [
         f"{path} has the column {c} twice. Keep one." for c in COLUMNS if headers.count(c) > 1
     ]
+    absent = {c: c for c in COLUMNS if c not in headers}
+    absent |= {word: column for word, column in _MEANT.items() if column in absent}
     for header in headers:
-        near = get_close_matches(header, set(COLUMNS) - set(headers), n=1, cutoff=_MISSPELT)
+        words = re.sub(r"[ _-]?(file|path|csv)(name)?$", "", header)
+        near = get_close_matches(words, absent, n=1, cutoff=_MISSPELT)
         if header not in COLUMNS and near:
-            problems.append(f"{path} has a column {header!r}. Did you mean {near[0]!r}?")
+            problems.append(
+                f"{path} has a column {header!r}. Did you mean {absent[near[0]]!r}? "
+                "If it is your own, rename it."
+            )
     if "name" not in headers or not {"case", "model"} & set(headers):
         problems.append(
             f"{path} needs the column name, and case or model. It may have {listing(COLUMNS, 20)}."

@@ -14,7 +14,8 @@ from click.testing import CliRunner
 import gridinv
 from gridinv.adapters.cases import list_cases, sensor_file
 from gridinv.cli import commands
-from gridinv.fleet import run_fleet
+from gridinv.fleet import job, run_fleet
+from gridinv.fleet.manifest import read_manifest
 
 distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
@@ -136,10 +137,12 @@ def test_bad_feeders_do_not_stop_the_others(folder, cluster, simulated):
         "no-readings,ieee8,,absent.csv,,,": "absent.csv",
         "method,ieee8,,readings.csv,magic,,": "'magic'",
         "smooth,ieee8,,readings.csv,,perhaps,": "'perhaps'",
+        "smooth-wls,ieee8,,readings.csv,wls,yes,": "needs the method ciirl",
+        "set,ieee8,scda,readings.csv,wls,,": "scada, ami",
         "model,,,readings.csv,,,sensors.csv": "not a gridinv model",
         "empty,,,readings.csv,,,": "neither a case nor a model",
     }
-    good = ["learned,ieee8,scada,readings.csv,,yes,", "untested,ieee8,ami,,wls,,"]
+    good = ["learned,ieee8,scada,readings.csv,,yes,", "untested,IEEE8,AMI,,wls,,"]
     header = "name,case,sensors,measurements,method,smooth,model"
     table = run(folder, cluster, "\n".join([header, *bad, *good]))
     assert table.outcome.tolist() == ["error"] * len(bad) + ["done"] * 2
@@ -149,6 +152,19 @@ def test_bad_feeders_do_not_stop_the_others(folder, cluster, simulated):
     assert gridinv.load_model(folder / "out" / "learned" / "model.safetensors").method == "ciirl"
     assert len(gridinv.load_model(folder / "out" / "untested" / "model.safetensors").sensors) > 8
     assert pd.read_csv(folder / "out" / "fleet.csv").outcome.tolist() == table.outcome.tolist()
+
+
+def test_the_history_is_read_as_the_readings_are(folder, monkeypatch):
+    model, given = gridinv.load_model(folder / "wls.safetensors"), {}
+    monkeypatch.setattr(job, "train", lambda *_, **options: given.update(options) or model)
+    monkeypatch.setattr(job.torch, "set_num_threads", lambda _: None)
+    (folder / "past.csv").write_text("time,v_1,v_4\n01/02/2025 00:00,1.01,Bad\n")
+    for dayfirst, month in [("yes", 2), ("no", 1)]:
+        text = f"name,case,history,dayfirst,seed\na,ieee8,past.csv,{dayfirst},3.0\n"
+        (folder / "manifest.csv").write_text(text)
+        row = job.work(read_manifest(folder / "manifest.csv", folder)[0], dayfirst, 1)
+        assert (given["history"].index[0].month, given["seed"]) == (month, 3)
+        assert "'Bad'" in row["message"] and "only trained" in row["message"]
 
 
 def test_the_command_prints_the_table_and_tells_by_its_status(folder, cluster):
