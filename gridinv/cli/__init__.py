@@ -76,7 +76,9 @@ def commands() -> None:
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command and exit."""
     # Exiting, unlike being killed, removes the draft of a file that is being written.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(ending) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, lambda number, _: sys.exit(_SIGNALLED + number))
     # Torch and pandas make a million lasting objects, and searching them for cycles takes long.
     gc.set_threshold(_YOUNG_OBJECTS)
     status: list[int] = []

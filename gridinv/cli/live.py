@@ -1,5 +1,6 @@
 """Answering each row of standard input as it comes."""
 
+import io
 import sys
 from collections import Counter
 from functools import partial
@@ -20,6 +21,8 @@ def answer_rows(model: Model, output: IO[str], decimal: str | None) -> None:
     counts = Counter(dict.fromkeys(STATUSES, 0))
     sensors, header = model._knowledge.sensors, spell.header
     model.estimate_one(model._knowledge.typical / model._scale)  # so the first row need not wait
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="replace")  # a garbled byte costs one cell, not the stream
     for time, values in follow(sys.stdin, sensors, grid=model.grid, decimal=decimal, note=note):
         one = model.estimate_one(values)
         output.write(

@@ -36,6 +36,11 @@ def run(request: Request) -> None:
     elif request.file is None:
         answer_rows(model, sys.stdout, request.decimal)
     else:
+        say(
+            f"{request.file} appears when the input ends, and not after an interrupt. To keep "
+            "each row as it comes, leave out -o and redirect standard output.",
+            err=True,
+        )
         with whole(request.file) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             answer_rows(model, file, request.decimal)
 

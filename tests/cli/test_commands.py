@@ -187,6 +187,34 @@ def test_a_stream_names_rejected_readings_and_survives_a_bad_row(run, toy_day):
     done = run(f"{TOY} - -o out.csv", stdin=readings.to_csv() + "noon,1\n")
     assert list(pd.read_csv("out.csv").status.unique()) == ["corrected", "ok", "failed"]
     assert "rejected v1" in done.stderr and "row 4" in done.stderr
+    assert "out.csv appears when the input ends" in done.stderr
+
+
+@pytest.mark.usefixtures("toy_files")
+def test_a_stream_survives_a_byte_that_is_not_utf8(run, toy_day):
+    readings = toy_day.readings.head(3).astype(object)
+    readings.iloc[1, 1] = "Störung"
+    done = run(f"{TOY} -", stdin=readings.to_csv().encode("latin-1"))
+    assert list(table(done.stdout).status) == ["ok"] * 21 and "row 3" in done.stderr
+    assert "UTF-8" in run(f"{TOY} -", stdin=readings.to_csv().encode("utf-16"), status=2).stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="there is no hang-up signal")
+@pytest.mark.usefixtures("run", "toy_files")
+def test_a_closed_terminal_leaves_no_draft_and_a_saved_model_loads_no_training():
+    pipes = dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
+    script = (
+        "import signal, sys; signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"
+        "sys.modules['gridinv.api'] = None\n"
+        "from gridinv.cli import main; main()"
+    )
+    with process(["-c", script, *TOY.split(), "-", "-o", "out.csv"], **pipes) as child:
+        child.stdin.write("time,v1\n")
+        child.stdin.flush()
+        assert any("no column" in line for line in child.stderr)
+        child.send_signal(signal.SIGHUP)
+        assert child.wait() == 129
+    assert not list(Path().glob("*out.csv*"))
 
 
 @pytest.mark.usefixtures("toy_files")
