@@ -46,7 +46,7 @@ def examine(
     faults = []
     for k, sensor in enumerate(known.sensors):
         own = some_rows(values[:, [k]]), [sensor], known.typical[[k]], known.spread[[k]]
-        if wrong := unit_faults(*own, known.grid):
+        if wrong := list(unit_faults(*own, known.grid).values()):
             faults += wrong
             values[:, k] = np.nan
     screened = Screen(known)(values, _SignsAsGiven(known), slice(None))

@@ -38,6 +38,7 @@ class Tangent:
         readings, causes: Their values there.
         factor: The decoder's inputs move by Zc @ factor. It may be sparse.
         by_input, by_setting: A row for each of those inputs, and for each setting.
+        blur: The variance of the targets over whatever else the state stands for.
     """
 
     readings: Tensor
@@ -45,6 +46,7 @@ class Tangent:
     factor: Tensor
     by_input: Effect
     by_setting: Effect
+    blur: Tensor | float = 0.0
 
 
 class Decoder(Protocol):

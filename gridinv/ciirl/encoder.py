@@ -4,8 +4,10 @@ With the tangent X = X₀ + Zc A + t T + noise, and r = X − X₀ − t T,
 
     W = (I + AᵀA)⁻¹,   E[Zc] = r W Aᵀ,   E[noise] = r W,   −2 log p = r W rᵀ − log det W.
 
-Whatever is linear in Zc is folded into one matrix on r, so Zc itself is seldom formed. Where there
-are more readings than the decoder has inputs, it is less work to go by way of those inputs.
+Whatever is linear in Zc is folded into one matrix on r, so Zc itself is seldom formed. Two things
+make that less work on a large system. Where there are more readings than the decoder has inputs, it
+goes by way of the inputs. And the few elements of Zc that move many readings are found first: given
+those, each reading bears only on its own neighbourhood.
 """
 
 import math
@@ -16,6 +18,7 @@ from torch import Tensor
 from gridinv.ciirl.decoder import Tangent
 from gridinv.ciirl.gaps import Gaps, Pattern
 from gridinv.ciirl.settings import Curvature, Settings
+from gridinv.ciirl.triangles import times
 
 # The size of a step is taken along the few directions that move the targets most.
 _STEP_DIRECTIONS = 4
@@ -25,6 +28,8 @@ HEAVY_TAILS = 3.5
 _MISFIT = 1.65
 # The chance that one of a sound sample's readings stands out.
 _FALSE_OUTLIER = 3e-3
+# With this many readings and inputs or more, so many elements of Zc are found first.
+_LARGE, _FOUND_FIRST = 200, 8
 
 
 class Marginal:
@@ -50,7 +55,7 @@ class Marginal:
         like: Tensor,
         tails: float = HEAVY_TAILS,
     ) -> None:
-        lower = torch.linalg.cholesky(by_code.T @ by_code + torch.eye(len(centre)))
+        lower = _root(by_code)
         self.settings, self._like = settings, like
         self.precision = precision = torch.cholesky_inverse(lower).to(like.device)
         self.exact_pull = precision @ by_setting.T.to(like.device)
@@ -73,9 +78,9 @@ class Encoder(Marginal):
 
     Attributes:
         code: r ↦ E[Zc].
-        gain: r ↦ the change in the targets.
+        gain: r ↦ the change in the first `spreads` targets.
         step: r ↦ the size of that change in standard deviations, in a few parts.
-        variance: That of the first `spreads` targets, given the settings.
+        variance: That of those targets, given the settings.
         effect: Each setting's on those, once Zc has made up for it.
         widening: The settings' variances ↦ what they add to the variance.
     """
@@ -91,28 +96,34 @@ class Encoder(Marginal):
         by, setting, keep, factor = tangent.by_input, tangent.by_setting, self._keep, tangent.factor
         by_code = factor @ by.readings
         super().__init__(tangent.readings, by_code, setting.readings, settings, like, tails)
-        precision = self.precision.cpu()
-        to_code = precision @ by_code.T
-        to_input = (factor.T @ to_code.T).T
-        gain = to_input @ by.targets
-        unexplained = factor @ (by.targets[:, :spreads] - by.readings @ gain[:, :spreads])
-        variance = _MISFIT * unexplained.square().sum(0) + gain[:, :spreads].square().sum(0)
-        effect = setting.targets[:, :spreads] - setting.readings @ gain[:, :spreads]
-        step = gain[:, :spreads] * ((variance + 1e-3 * variance.median()) * spreads + 1e-30) ** -0.5
+        to_noise = self.precision.cpu()
+        code = to_code = to_noise @ by_code.T
+        first = torch.arange(0)
+        if min(by.readings.shape) >= _LARGE:
+            reach = (by_code.abs() / by_code.norm(dim=0).clamp(min=1)).sqrt().sum(1)
+            first = reach.topk(min(_FOUND_FIRST, len(reach))).indices
+            to_noise, to_code = _given(by_code, first)
+        to_input, count = (factor.T @ to_code.T).T, len(code)
+        to_target = to_input @ by.targets
+        gain = to_target[:count, :spreads] + code[:, first] @ to_target[count:, :spreads]
+        unexplained = factor @ torch.addmm(by.targets[:, :spreads], by.readings, gain, alpha=-1)
+        variance = _MISFIT * unexplained.square().sum(0) + gain.square().sum(0)
+        effect = setting.targets[:, :spreads] - setting.readings @ gain
+        step = gain * ((variance + 1e-3 * variance.median()) * spreads + 1e-30) ** -0.5
         sizes, directions = torch.linalg.eigh(step @ step.T)
         no_noise = torch.zeros_like(setting.readings)
-        by_way_of_inputs = len(to_input) > len(by.readings)
+        by_way_of_inputs = count > len(by.readings)
         if by_way_of_inputs:
             noise, causes, targets = -by.readings, by.causes, by.targets
         else:
-            noise, causes, targets = precision, to_input @ by.causes, gain
+            noise, causes, targets = to_noise, to_input @ by.causes, to_target
         encode = [[noise, causes], [no_noise, setting.causes]]
 
-        self.spreads, self.code = spreads, keep(to_code)
+        self.code, self._first = keep(code), keep(code[:, first])
         self.step = keep((directions * sizes.clamp(min=0).sqrt())[:, -_STEP_DIRECTIONS:])
-        self.gain, self.variance = keep(gain), keep(variance)
+        self.gain, self.variance = keep(gain), keep(variance + tangent.blur)
         self.effect, self.widening = keep(effect), keep(effect.square())
-        self._start = keep(torch.cat([torch.zeros(len(precision)), tangent.causes]))
+        self._start = keep(torch.cat([torch.zeros(count), tangent.causes]))
         self._encode = keep(torch.cat([torch.cat(row, dim=1) for row in encode]))
         self._correct = keep(torch.cat([noise, targets], dim=1))
         self._to_input = keep(to_input) if by_way_of_inputs else None
@@ -127,6 +138,7 @@ class Encoder(Marginal):
         return self._parts(r, self._reduced(r) @ self._correct)
 
     def _reduced(self, r: Tensor) -> Tensor:
+        r = torch.cat([r, r @ self._first], dim=1) if self._first.shape[1] else r
         return r if self._to_input is None else r @ self._to_input
 
     def _parts(self, r: Tensor, both: Tensor) -> tuple[Tensor, Tensor]:
@@ -162,12 +174,17 @@ class Observed:
         variance = torch.addmm(encoder.variance, setting_variance, encoder.widening)
         if self._gaps is None:
             return variance
-        lost = self._gaps.factor(encoder.gain[:, : encoder.spreads])
+        lost = self._gaps.factor(encoder.gain)
         # A setting's effect is effect + shiftᵀ lost: with a reading gone, less of it is undone.
         shift = self._lost.to(lost.dtype)
         if len(lost) == 1 < len(variance):
             added = (encoder.effect + shift[0].T @ lost[0]).square() - encoder.widening
             return torch.addmm(variance + lost.square().sum(1), setting_variance, added)
+        if shift.shape[2] < shift.shape[1]:  # the same by the way that is shorter for many gaps
+            effect = torch.baddbmm(encoder.effect, shift.mT, lost)
+            return (
+                encoder.variance + lost.square().sum(1) + times(setting_variance, effect.square())
+            )
         weighted = shift * setting_variance[:, None, :]
         partner = torch.baddbmm(lost + (2 * weighted) @ encoder.effect, weighted @ shift.mT, lost)
         return variance + (lost * partner).sum(1)
@@ -179,6 +196,21 @@ class Observed:
             return variance
         kept = precision.diagonal() - self._gaps.factor(precision).square().sum(1)
         return torch.maximum(kept.to(variance.dtype), 1e-4 * variance)
+
+
+def _root(by_code: Tensor) -> Tensor:
+    """The Cholesky factor of the readings' covariance."""
+    return torch.linalg.cholesky(by_code.T @ by_code + torch.eye(by_code.shape[1]))
+
+
+def _given(by_code: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+    """The maps from [r, the `first` elements of E[Zc]] to E[noise], and to all of E[Zc]."""
+    others = by_code.index_fill(0, first, 0)
+    precision = torch.cholesky_inverse(_root(others))
+    to_noise = torch.cat([precision, -by_code[first] @ precision])
+    to_code = to_noise @ others.T
+    to_code[len(precision) + torch.arange(len(first)), first] = 1
+    return to_noise, to_code
 
 
 def _outlier_limit(readings: int) -> float:

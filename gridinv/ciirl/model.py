@@ -104,7 +104,7 @@ class CIIRL(nn.Module):
 
     def forward(self, readings: Tensor, *, listen: bool = False) -> Posterior:
         sample = self.prepare(readings)
-        return self.do(sample, self.propose(sample), listen=listen)
+        return self.do(sample, self.sift(sample, self.propose(sample)), listen=listen)
 
     @property
     def clusters(self) -> StateProposal:
@@ -144,6 +144,18 @@ class CIIRL(nn.Module):
     def _weigh_states(self, values: Tensor) -> Tensor:
         return self.clusters(values, self.state_prior).nan_to_num(1)
 
+    def sift(self, sample: Sample, tried: Tensor) -> Tensor:
+        """`tried` less the states that a glance rules out, which saves building and running them."""
+        several = tried.sum(1, keepdim=True) > 1
+        if not self.runner.may_be_any(several):
+            return tried
+        rows = self.runner.narrow(several[:, 0])
+        own = tried[rows]
+        looks = self.glance(sample, rows, own & several[rows])
+        score = looks[:, :, :2].sum(2).nan_to_num(IMPOSSIBLE).where(own, -torch.inf)
+        near = score >= score.amax(1, keepdim=True) - _GLANCE_MARGIN
+        return tried.index_copy(0, rows, own & near)
+
     def shortlist(self, sample: Sample, most: int = _MOST_TRIED) -> tuple[Tensor, Tensor]:
         """The states worth trying when the clusters may mislead, as they do with a bad reading.
 
@@ -158,14 +170,20 @@ class CIIRL(nn.Module):
         return tried, culprit.gather(1, state)[:, 0]
 
     @torch.no_grad()
-    def glance(self, sample: Sample) -> Tensor:
-        """`intervention.glance` in each state and the widest regime, (samples, states, 3)."""
-        states = len(self._log_prior)
-        tasks = torch.arange(len(sample) * states, device=sample.values.device)
-        table = new_table(len(tasks), 3, sample.values)
-        family = Family("glance", self._glancing, states)
-        sample.run(family, tasks % states, tasks // states, (table, None))
-        return table.view(len(sample), states, 3)
+    def glance(
+        self, sample: Sample, rows: Tensor | None = None, wanted: Tensor | None = None
+    ) -> Tensor:
+        """`intervention.glance` in the widest regime, (samples or rows, states, 3).
+
+        It is zero outside the mask `wanted`.
+        """
+        like, states = sample.values, len(self._log_prior)
+        rows = torch.arange(len(sample), device=like.device) if rows is None else rows
+        state = torch.arange(states, dtype=torch.int32, device=like.device).expand(len(rows), -1)
+        state = state if wanted is None else state.where(wanted, -1)
+        table, family = like.new_zeros(state.numel(), 3), Family("glance", self._glancing, states)
+        sample.run(family, state.flatten(), rows.repeat_interleave(states), (table, None))
+        return table.view(len(rows), states, 3)
 
     def do(
         self,

@@ -56,7 +56,7 @@ def review(model: CIIRL, readings: Tensor, posterior: Posterior) -> Review:
         sample = model.prepare(readings.masked_fill(struck, torch.nan), active)
         proposed = model.propose(sample)
         if left < most:  # without its bad reading, a sample is mostly plain again
-            model.do(sample, proposed, listen=listen, into=answer)
+            model.do(sample, model.sift(sample, proposed), listen=listen, into=answer)
             active = active & (answer.sound == 0)
             if not runner.may_be_any(active):
                 break

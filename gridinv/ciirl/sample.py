@@ -14,7 +14,7 @@ from gridinv.lanes.runner import Family, Runner, in_torch
 from gridinv.lanes.tasks import Rows
 
 # Functions are compiled for up to these numbers of gaps. More are left to torch,
-_GAPS = (0, 2, 6, 16, 24)
+_GAPS = (0, 2, 6, 12, 18, 26)
 # or get no answer if the runner may not wait. It compiles everything, and so has fewer limits.
 MOST_GAPS_UNSEEN = 16
 _GAPS_UNSEEN = (0, 3, MOST_GAPS_UNSEEN)
@@ -59,7 +59,7 @@ class Sample:
         return replace(self, kind=kind)
 
     def __len__(self) -> int:
-        return len(self.readings)
+        return self.readings.shape[0]
 
     def run(
         self,

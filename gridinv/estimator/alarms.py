@@ -33,21 +33,24 @@ class Undecided:
     def __init__(self, knowledge: Knowledge, device: torch.device) -> None:
         self._nodes, domains = len(knowledge.grid.shown), knowledge.domains
         lumped = [domain.blur[: self._nodes].max() > _MATTERS_PU**2 for domain in domains]
-        least = [np.inf if own else log(_DECIDED) for own in lumped]
-        self._least = torch.tensor(least, device=device)
+        self._lumped = torch.tensor(lumped, device=device) if any(lumped) else None
         self._rough = torch.tensor([False] + [d.rough for d in domains[1:]], device=device)
 
     def __call__(self, runner: Runner, posterior: Posterior, second: Review) -> None:
         """Take `fits` away from them."""
-        state, fits = posterior.state.long(), posterior.fits
-        likeliest = posterior.states.gather(1, state[:, None])[:, 0] - posterior.evidence
-        doubt = likeliest < self._least[state]
+        doubt = posterior.evidence - posterior.best > -log(_DECIDED)  # perhaps only of the regime
+        if self._lumped is not None:
+            doubt |= self._lumped[posterior.state.long()]
         if len(rows := runner.narrow(doubt)):
-            wide = posterior.spread[:, : self._nodes][rows].amax(1) > _MATTERS_PU
-            fits[rows] *= ~(wide & doubt[rows])
+            state = posterior.state[rows].long()
+            doubt = posterior.states[rows, state] - posterior.evidence[rows] < log(_DECIDED)
+            doubt = doubt if self._lumped is None else doubt | self._lumped[state]
+            wide = posterior.spread[rows, : self._nodes].amax(1) > _MATTERS_PU
+            posterior.fits[rows] *= ~(wide & doubt)
         if len(rows := second.rows):
             # In a rough domain, a reading that disagrees more likely shows a state left out.
-            fits[rows] *= ~(second.struck.any(1) & self._rough[state[rows]])
+            rough = self._rough[posterior.state[rows].long()]
+            posterior.fits[rows] *= ~(second.struck.any(1) & rough)
 
 
 class IdleLines:
@@ -75,10 +78,11 @@ class IdleLines:
 
     def __call__(self, readings: Reals, state: Indices) -> Indices:
         """The rows in doubt, given each one's switching state."""
-        small = [
-            np.abs(readings[:, own]) < self._nothing[own] for own in (self._first, self._second)
-        ]
-        rows, lines = np.nonzero(small[0] & small[1])
+        rows, lines = np.nonzero(np.abs(readings[:, self._first]) < self._nothing[self._first])
+        if len(rows):
+            second = self._second[lines]
+            both = np.abs(readings[rows, second]) < self._nothing[second]
+            rows, lines = rows[both], lines[both]
         if not len(rows):
             return rows
         unexplained = np.zeros(len(rows), dtype=bool)

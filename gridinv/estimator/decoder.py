@@ -58,6 +58,7 @@ class GridDecoder:
             _sparse(prior.factor.T),
             Effect(*map(torch.from_numpy, slopes)),
             Effect(*(torch.from_numpy(part[self._moving]) for part in slopes)),
+            torch.from_numpy(self.knowledge.domains[state].blur),
         )
 
     def sketch(self, state: int, regime: int) -> tuple[Tensor, Tensor, Tensor]:

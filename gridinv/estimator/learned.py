@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gridinv.ciirl.model import CIIRL
-from gridinv.ciirl.posterior import DIVERGED, IMPOSSIBLE, Posterior, root
+from gridinv.ciirl.posterior import DIVERGED, IMPOSSIBLE, Posterior
 from gridinv.ciirl.proposal import StateProposal
 from gridinv.ciirl.robust import Review, review
 from gridinv.ciirl.smoothing import neighbours, smooth
@@ -23,8 +23,6 @@ from gridinv.physics.arrays import Indices, Reals
 
 # After smoothing, a state with less probability than this is not worth a pass.
 _NEGLIGIBLE = 1e-3
-# A variance that is only rounding.
-_NO_BLUR = 1e-16
 
 
 def assemble(knowledge: Knowledge, dtype: torch.dtype, device: torch.device) -> CIIRL:
@@ -53,24 +51,26 @@ class LearnedEngine:
         self._type = torch.empty(0, dtype=dtype).numpy().dtype
         self._idle, self._undecided = IdleLines(self.decoder), Undecided(knowledge, device)
         self._dead = [np.flatnonzero(np.tile(~live, 2)) for live in knowledge.live]
-        self._blur = None
-        if any(domain.blur.max() > _NO_BLUR for domain in knowledge.domains):
-            self._blur = self.tensor(np.stack([domain.blur for domain in knowledge.domains]))
+        self._biased = bool(knowledge.bias.any())
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array.astype(self._type, order="C")).to(self._like.device)
 
     def scaled(self, readings: Reals) -> Tensor:
         """Readings as CIIRL takes them."""
-        unbiased = self.decoder.meters.unwrap(readings) - self.knowledge.bias
-        return self.tensor(unbiased / self.knowledge.noise)
+        known, values = self.knowledge, np.empty(readings.shape, dtype=self._type)
+        readings = self.decoder.meters.unwrap(readings)
+        np.multiply(
+            readings - known.bias if self._biased else readings, 1 / known.noise, out=values
+        )
+        return torch.from_numpy(values).to(self._like.device)
 
     def infer(self, scaled: Tensor, phase: Indices | None = None) -> tuple[Posterior, Review]:
         """All of the pipeline that runs on tensors. `phase` is as for `Engine.solve`."""
         ciirl, smoothed = self.ciirl, phase is not None
         with full_precision(scaled.device):
             sample = ciirl.prepare(scaled)
-            tried = ciirl.propose(sample)
+            tried = ciirl.sift(sample, ciirl.propose(sample))
             posterior = ciirl.do(sample, neighbours(tried) if smoothed else tried, listen=smoothed)
             if sample.kind is not None and not ciirl.runner.waits:  # some may have too many gaps
                 for part, value in (
@@ -82,9 +82,6 @@ class LearnedEngine:
             second = review(ciirl, scaled, posterior)
             if phase is not None:
                 self._smooth(scaled, posterior, second, phase)
-            if self._blur is not None:
-                blur = posterior.states.detach().softmax(1) @ self._blur
-                posterior.spread.copy_(root(blur + posterior.spread.clone().square()))
             self._undecided(ciirl.runner, posterior, second)
         return posterior, second
 

@@ -1,5 +1,6 @@
 """The estimator as a torch module: tensors in, tensors out, with gradients."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from gridinv.ciirl.posterior import DIVERGED
 from gridinv.errors import ReadingError
 from gridinv.estimator.learned import LearnedEngine
 from gridinv.estimator.outcome import CORRECTED, FAILED, SUSPECT
+from gridinv.lanes.runner import Family
 
 
 class Voltages(NamedTuple):
@@ -43,8 +45,8 @@ class EstimatorModule(nn.Module):
         scale = np.array([sensor.scale for sensor in known.sensors])
         rows = np.stack([scale, centre, angular, known.bias, known.noise])
         self._scale, self._centre, self._angular, self._bias, self._noise = engine.tensor(rows)
-        live = np.stack([np.tile(live, 2) for live in known.live])
-        self._live = engine.tensor(np.where(live, 1.0, np.nan))
+        self._dead = engine.tensor(~np.tile([*known.live, np.zeros_like(known.live[0])], 2)) > 0
+        self._any_dead = self._dead.any(1)
 
     def forward(self, readings: Tensor) -> Voltages:
         if readings.ndim != 2 or readings.shape[1] != len(self._scale) or not len(readings):
@@ -60,12 +62,24 @@ class EstimatorModule(nn.Module):
         gradients = torch.is_grad_enabled()
         with torch.inference_mode(False), torch.set_grad_enabled(gradients):
             posterior, second = self._engine.infer(scaled)
-        state = posterior.state.long()
-        status = torch.zeros_like(state)
-        status[second.rows] = CORRECTED * second.struck.any(1)
-        status = status.masked_fill(posterior.fits == 0, SUSPECT)
-        failed = (posterior.evidence < DIVERGED) | scaled.isnan().all(1)
-        live = self._live[state].masked_fill(failed[:, None], torch.nan)
-        mean = posterior.mean[:, : live.shape[1]]
-        parts = (*(mean * live).chunk(2, dim=1), *(posterior.spread * live).chunk(2, dim=1))
-        return Voltages(parts[0], parts[1], parts[2], parts[3], status.masked_fill(failed, FAILED))
+            runner, state = self._engine.ciirl.runner, posterior.state.long()
+            failed = (posterior.evidence < DIVERGED) | scaled.isnan().all(1)
+            status = torch.zeros_like(state)
+            status[second.rows] = CORRECTED * second.struck.any(1)
+            status = status.masked_fill(posterior.fits == 0, SUSPECT).masked_fill(failed, FAILED)
+            state = state.masked_fill(failed, len(self._dead) - 1)
+            which = state.where(self._any_dead[state], -1)
+            parts = posterior.mean[:, : self._dead.shape[1]], posterior.spread
+            for part in parts:
+                runner(
+                    Family("blank", self._blanking, len(self._dead)),
+                    which,
+                    [(part, None)],
+                    (part, None),
+                )
+        (vm, va), (vm_std, va_std) = (part.chunk(2, dim=1) for part in parts)
+        return Voltages(vm, va, vm_std, va_std, status)
+
+    def _blanking(self, state: int) -> Callable[[Tensor], Tensor]:
+        """Puts NaN where a state has no supply. The one after the last stands for a failure."""
+        return lambda values: values.masked_fill(self._dead[state], torch.nan)

@@ -45,7 +45,9 @@ class Outcome:
         status = np.zeros(len(readings), dtype=np.int8)
         status[rows] = CORRECTED
         status[~answer.fits] = status[screened.doubtful] = SUSPECT
-        failed = ~answer.solved | np.isnan(screened.kept).all(1)
+        failed, blank = ~answer.solved, np.isnan(screened.kept[:, 0])
+        if blank.any():
+            failed[blank] |= np.isnan(screened.kept[blank]).all(1)
         if failed.any():
             status[failed] = FAILED
             for values in (answer.targets, answer.spread, answer.evidence, answer.settings):

@@ -103,13 +103,11 @@ class Screen:
         known, some = self._knowledge, some_rows(screened.kept)
         faults = unit_faults(some, known.sensors, known.typical, known.spread, known.grid)
         if len(faults) > most_struck(len(known.sensors)):
-            raise ReadingError(*faults)
+            raise ReadingError(*faults.values())
         if faults:
-            named = [
-                any(f.startswith(f"Sensor {s.name!r} ") for f in faults) for s in known.sensors
-            ]
+            named = np.isin(np.arange(len(known.sensors)), list(faults))
             screened.reject(np.broadcast_to(named, screened.kept.shape), Reason.UNIT)
-            screened.notes += [f"{fault} Its readings were rejected." for fault in faults]
+            screened.notes += [f"{fault} Its readings were rejected." for fault in faults.values()]
 
     def _signs(self, screened: Screened, engine: Engine) -> None:
         sensors = self._knowledge.sensors

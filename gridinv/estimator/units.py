@@ -71,8 +71,8 @@ def unit_faults(
     typical: Reals,
     spread: Reals,
     grid: Grid | None = None,
-) -> list[str]:
-    """A sentence for each column that is plainly not in its sensor's unit.
+) -> dict[int, str]:
+    """The columns that are plainly not in their sensor's unit, with a sentence for each.
 
     Args:
         values: (snapshots, sensors), as `align` returns them. A few hundred rows are enough.
@@ -80,7 +80,7 @@ def unit_faults(
             a wide range of loads and switching states, in pandapower's units.
         grid: Lets a voltage in V or kV be named as such.
     """
-    faults, locator = [], None
+    faults, locator = {}, None
     for k, sensor in enumerate(sensors):
         column = values[:, k]
         column = column[np.isfinite(column) & (column != 0)]
@@ -96,7 +96,7 @@ def unit_faults(
         if fault:
             unit = unit_of(sensor)
             shown = np.median(column) / sensor.scale
-            faults.append(f"Sensor {sensor.name!r} reads about {shown:.4g} {unit}, {fault}")
+            faults[k] = f"Sensor {sensor.name!r} reads about {shown:.4g} {unit}, {fault}"
     return faults
 
 
@@ -138,6 +138,8 @@ def _voltage_fault(column: Reals, sensor: Sensor, locator: Locator | None) -> st
 def _power_fault(column: Reals, sensor: Sensor, typical: float, spread: float) -> str:
     reach = typical + 3 * (spread + sensor.std_dev)
     size = np.abs(column)
+    if sensor.std_dev <= size.max() <= _TOO_LARGE * reach:
+        return ""
     level = float(np.median(size))
     units = {
         round(np.log10(f / sensor.scale)): u for u, f in _FACTORS[sensor.measurement_type].items()

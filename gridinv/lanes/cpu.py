@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from math import ceil
 from threading import Lock
 
 import numpy as np
@@ -38,14 +39,15 @@ class Processor:
     def run(
         self, programs: Tensor, registers: int, work: int, tasks: Tasks, tables: Sequence[int]
     ) -> None:
-        counts = tasks.counts.values()
-        few, many = (sum(-(-count // lanes) for count in counts) for lanes in (_FEW_LANES, LANES))
+        few = many = 0
+        for own in tasks.ranges.values():
+            few, many = few + ceil(len(own) / _FEW_LANES), many + ceil(len(own) / LANES)
         lanes, blocks = (_FEW_LANES, few) if few < 2 * many else (LANES, many)
         crews = max(min(blocks * work // _WORK_A_THREAD, blocks, torch.get_num_threads()), 1)
         size, run = 4 * lanes, _machine(lanes)
         room = torch.empty((crews * registers + 1) * size, dtype=torch.uint8)
         start = -(-room.data_ptr() // size) * size
-        shared = (programs.data_ptr(), len(programs), *tasks.addresses, start, registers * size)
+        shared = (*tasks.arguments(programs), start, registers * size)
         if crews == 1:
             run(*shared, 0, 1, *tables)
             return

@@ -60,7 +60,7 @@ class Processor:
         blocks = min(tasks.total, tasks.total // _LANES + len(programs))
         crews = max(min(self._crews, blocks, _MOST_ROOM // size), 1)
         room = torch.empty(crews * size, dtype=torch.uint8, device=self._device)
-        launch = (programs.data_ptr(), len(programs), *tasks.addresses, room.data_ptr(), size)
+        launch = (*tasks.arguments(programs), room.data_ptr(), size)
         values = np.array([*launch, 0, crews, *tables], dtype=np.int64)
         pointers = values.ctypes.data + 8 * np.arange(len(values), dtype=np.int64)
         stream = ctypes.c_void_p(torch.cuda.current_stream(self._device).cuda_stream)

@@ -48,7 +48,7 @@ class Launch(NamedTuple):
     Attributes:
         programs: The address of `count` addresses. The tasks of a program at 0 are skipped.
         starts: The address of where each program's tasks start in `order`, and the last's end.
-        order: The address of the tasks' numbers, or 0 if they are in order.
+        order: The address of the tasks' numbers. Both are 0 if one program has all `total` tasks.
         registers, room: The address of the first crew's, and the bytes to the next crew's.
         crew, crews: The number of the first crew that this call runs, and how many there are.
     """
@@ -57,6 +57,7 @@ class Launch(NamedTuple):
     count: Any
     starts: Any
     order: Any
+    total: Any
     registers: Any
     room: Any
     crew: Any
@@ -105,8 +106,9 @@ class Machine(Writer):
         self._registers = self.at(self.at(launch.registers, self.crew, launch.room), self.lane)
         mine = [self.crew]  # the crew's next block, counted from this program's first
         with self.loop(0, launch.count, carried=mine) as k:
-            program, first = (self.read(LONG, of, k, 8) for of in (launch.programs, launch.starts))
-            last = self.read(LONG, launch.starts, self.at(k, 1, 1), 8)
+            program = self.read(LONG, launch.programs, k, 8)
+            first = self._entry(launch.starts, k, LONG(0))
+            last = self._entry(launch.starts, self.at(k, 1, 1), launch.total)
             self._last = b.select(b.icmp_signed("==", program, LONG(0)), first, last)
             blocks = b.udiv(self.at(b.sub(self._last, first), self.lanes - 1, 1), LONG(self.lanes))
             with self.loop(mine[0], blocks, launch.crews, mine) as block:
@@ -247,8 +249,8 @@ class Machine(Writer):
 
     _store = _load
 
-    def _entry(self, numbers: Any, place: Any) -> Any:
-        """numbers[place], or just the place if there are no numbers."""
+    def _entry(self, numbers: Any, place: Any, default: Any = None) -> Any:
+        """numbers[place]. If there are no numbers, the default or else the place itself."""
         b, absent = self.b, self.b.icmp_signed("==", numbers, LONG(0))
-        address = b.select(absent, self.launch.starts, self.at(numbers, place, 8))
-        return b.select(absent, place, self.read(LONG, address))
+        address = b.select(absent, self.launch.programs, self.at(numbers, place, 8))
+        return b.select(absent, default or place, self.read(LONG, address))

@@ -70,14 +70,14 @@ class Runner:
         `which` is as for `Tasks`.
         """
         table, rows = into
-        if not (total := len(table if rows is None else rows)):
+        if not (total := (table if rows is None else rows).shape[0]):
             return
-        tasks, tables = Tasks(which, total, family.size, table.device), [*inputs, into]
+        tasks, tables = Tasks(which, total, family.size), [*inputs, into]
         compiled = all(self.compiles(own) for own, _ in tables)
         fits = self._compiled(family, tasks, tables) if compiled else {}
         if not self.waits and not (fits and all(fits.values())):
             raise OptionError("This cannot be compiled, so it has to wait. Leave out wait=False.")
-        for number in tasks.counts if self.waits else ():
+        for number in tasks.ranges if self.waits else ():
             if not fits.get(number):
                 in_torch(family.member(number), tasks.of(number), inputs, into)
 
@@ -88,10 +88,10 @@ class Runner:
 
             shelf = self._shelves.setdefault(family.key, Shelf(family.size, tables[0][0].device))
         with self._tracing:
-            for number in tasks.counts if self.waits else range(family.size):
+            for number in tasks.ranges if self.waits else range(family.size):
                 if number not in shelf.fits:
                     shelf.add(number, family.member(number), [own.shape[1] for own, _ in tables])
-        if not self.waits or tasks.counts:
+        if not self.waits or tasks.ranges:
             shelf.run(tasks, tables)
         return shelf.fits
 
@@ -102,7 +102,7 @@ def in_torch(
     """Do the tasks with these numbers."""
     table, rows = into
     values = _BATCH_VALUES.get(table.device.type, _BATCH_VALUES_ELSEWHERE)
-    for part in tasks.split(max(values // table.shape[1], 256)):
+    for part in tasks.to(table.device).split(max(values // table.shape[1], 256)):
         given = (own[part if numbers is None else numbers[part]] for own, numbers in inputs)
         table[part if rows is None else rows[part]] = function(*given)
 

@@ -1,9 +1,7 @@
 """Constant matrices, packed for the machine's products.
 
 A matrix is cut into tiles of a few columns, and each tile lists only the rows that it uses, so
-zeros cost nothing. A large matrix is first split, block of columns by block, into the rows that
-matter one by one and a rest of low rank. That is what a feeder's impedance matrix is like: all
-the distant loads act on a neighbourhood through the few lines that lead to it.
+zeros cost nothing. A large matrix is first reordered, and a larger one split: see `splitting`.
 """
 
 from collections.abc import Callable
@@ -14,18 +12,15 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-from scipy import linalg
 
 from gridinv.lanes.machine import Layout
+from gridinv.lanes.splitting import ZERO, near_and_far, neighbourhoods
 
-# An entry below this share of its column's largest is the rounding error of a zero.
-_ZERO = 1e-10
-# Matrices with this many entries are split, in blocks of this many columns.
-_LARGE, _BLOCK = 300_000, 96
-# A row with less leverage than this is much like many others.
-_LEVERAGE = 0.02
-# Singular values below this share of the largest are the rounding errors of float32.
-_ROUNDING = 3e-7
+# A matrix that costs this many weights is reordered, if at least this share of them are zeros.
+_WORTH_ORDERING, _SPARSE = 10_000, 0.25
+# If it still costs this many it is split, in blocks of at most this many columns. The first factors
+# of all the blocks make a matrix that is split in turn, if it costs the second of these.
+_WORTH_SPLITTING, _BLOCK = (150_000, 20_000, 20_000), 72
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +47,11 @@ class Packed(Data):
     columns: np.ndarray
     inner: "Packed | None"
 
+    @property
+    def cost(self) -> int:
+        """About how many weights a sample is multiplied by."""
+        return self.words.size + (self.inner.cost if self.inner else 0)
+
 
 _SHARED: WeakValueDictionary[tuple, Any] = WeakValueDictionary()
 
@@ -62,8 +62,7 @@ def listed(numbers: np.ndarray) -> Data:
 
 
 def pack(matrix: np.ndarray, layout: Layout) -> Packed:
-    build = _split if matrix.size >= _LARGE else _tiled
-    return _shared(matrix, layout, lambda own: build(own, layout))
+    return _shared(matrix, layout, lambda own: _packed(own, layout, _WORTH_SPLITTING))
 
 
 def _shared(numbers: np.ndarray, form: Layout | None, make: Callable[[np.ndarray], Data]) -> Any:
@@ -75,14 +74,44 @@ def _shared(numbers: np.ndarray, form: Layout | None, make: Callable[[np.ndarray
     return data
 
 
-def _tiled(matrix: np.ndarray, layout: Layout, inner: Packed | None = None) -> Packed:
+def _packed(matrix: np.ndarray, layout: Layout, worth_splitting: tuple[int, ...]) -> Packed:
+    size = np.abs(matrix)
+    matrix = matrix * (size > np.maximum(ZERO * size.max(0), 1e-30))
+    options = [_tiled(matrix, layout, np.arange(matrix.shape[1]))]
+    if _WORTH_ORDERING <= options[0].cost > np.count_nonzero(matrix) / (1 - _SPARSE):
+        order = np.concatenate(neighbourhoods(matrix, 4 * layout.tile))
+        options.append(_tiled(matrix[:, order], layout, np.argsort(order)))
+    cost = min(option.cost for option in options)
+    if worth_splitting and cost >= max(worth_splitting[0], _BLOCK * matrix.shape[1]):
+        options.append(_split(matrix, layout, worth_splitting[1:]))
+    return min(options, key=lambda option: option.cost)
+
+
+def _split(matrix: np.ndarray, layout: Layout, again: tuple[int, ...]) -> Packed:
+    """Each block of columns starts a tile, and has its own rows below the matrix's."""
+    (height, width), tile = matrix.shape, layout.tile
+    blocks = [
+        (group, *near_and_far(matrix[:, group], tile)) for group in neighbourhoods(matrix, _BLOCK)
+    ]
+    ranks = np.cumsum([0, *(len(right) for *_, right in blocks)])
+    starts = np.cumsum([0, *(-(-len(group) // tile) * tile for group, *_ in blocks)])
+    first = np.zeros((height, ranks[-1]), dtype=np.float32)
+    second = np.zeros((height + ranks[-1], starts[-1]), dtype=np.float32)
+    columns = np.empty(width, dtype=np.intp)
+    for k, (group, far, left, right) in enumerate(blocks):
+        own, inner = second[:, starts[k] : starts[k] + len(group)], slice(*ranks[k : k + 2])
+        own[:height], own[height:][inner], first[far, inner] = matrix[:, group], right, left
+        own[far], columns[group] = 0, starts[k] + np.arange(len(group))
+    return _tiled(second, layout, columns, _packed(first, layout, again) if first.size else None)
+
+
+def _tiled(
+    matrix: np.ndarray, layout: Layout, columns: np.ndarray, inner: Packed | None = None
+) -> Packed:
     (height, width), (tile, stride) = matrix.shape, layout
-    size, tiles = np.abs(matrix), -(-width // tile)
-    kept = np.zeros((tiles * tile, height), dtype=np.float32)
-    np.copyto(kept[:width].T, matrix, where=size > np.maximum(_ZERO * size.max(0), 1e-30))
-    kept = kept.reshape(tiles, tile, height)
+    kept = np.pad(matrix.T, [(0, -width % tile), (0, 0)]).reshape(-1, tile, height)
     owner, rows = (kept != 0).any(1).nonzero()
-    counts = np.bincount(owner, minlength=tiles)
+    counts = np.bincount(owner, minlength=len(kept))
     padded = -(-counts // stride) * stride
     starts = np.concatenate([[0], padded.cumsum()])
     places = np.arange(len(rows)) + (starts[:-1] - (counts.cumsum() - counts))[owner]
@@ -92,31 +121,4 @@ def _tiled(matrix: np.ndarray, layout: Layout, inner: Packed | None = None) -> P
     words[offset:].view(np.float32).reshape(-1, tile)[places] = kept[owner, :, rows]
     used = np.zeros(starts[-1], dtype=np.intp)  # the padding repeats a row, with no weight
     used[places] = np.arange(len(rows))
-    return Packed(words, offset, tiles, rows[np.maximum.accumulate(used)], np.arange(width), inner)
-
-
-def _split(matrix: np.ndarray, layout: Layout) -> Packed:
-    near, lefts, rights = matrix.copy(), [], []
-    for start in range(0, matrix.shape[1], _BLOCK):
-        columns = slice(start, start + _BLOCK)
-        scale = np.abs(matrix[:, columns]).max(0).clip(1e-30)
-        block = matrix[:, columns].astype(float) / scale
-        used = np.flatnonzero(np.abs(block).max(1) > _ZERO)
-        leverage = (_factors(block[used], whiten=True)[0] ** 2).sum(1)
-        far = used[leverage < _LEVERAGE]
-        left, right = _factors(block[far], whiten=False)
-        if (len(right) + layout.tile) * (len(far) + _BLOCK) < len(far) * right.shape[1]:
-            near[far, columns] = 0
-            lefts.append(np.zeros((len(matrix), len(right)), dtype=np.float32))
-            rights.append(np.zeros((len(right), matrix.shape[1]), dtype=np.float32))
-            lefts[-1][far], rights[-1][:, columns] = left, right * scale
-    if not sum(map(len, rights)):
-        return _tiled(matrix, layout)
-    return _tiled(np.vstack([near, *rights]), layout, _tiled(np.hstack(lefts), layout))
-
-
-def _factors(block: np.ndarray, whiten: bool) -> tuple[np.ndarray, np.ndarray]:
-    """U S, or U, and Vᵀ of the block's singular value decomposition, cut at its rank."""
-    squares, axes = linalg.eigh(block.T @ block)
-    kept = squares > _ROUNDING**2 * max(squares[-1], 1e-30)
-    return block @ axes[:, kept] / (np.sqrt(squares[kept]) if whiten else 1), axes[:, kept].T
+    return Packed(words, offset, len(kept), rows[np.maximum.accumulate(used)], columns, inner)

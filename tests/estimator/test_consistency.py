@@ -108,6 +108,24 @@ def test_the_module_equals_estimate(toy_model, dtype):
     assert_allclose(found.va_std_degree, expected.va_std_degree, atol=1e-3)
 
 
+def test_a_module_that_may_not_wait_gives_the_same_and_never_looks(toy_model, monkeypatch):
+    pytest.importorskip("llvmlite")
+    x = torch.tensor(mixed(toy_model, 0.1).values, dtype=torch.float32)
+    x[7] = torch.nan
+    expected, module = toy_model.module()(x), toy_model.module(wait=False)
+    module(x[:1])
+    with monkeypatch.context() as patch:
+        for name in ("__bool__", "__float__", "item", "tolist", "nonzero", "unique"):
+            patch.setattr(torch.Tensor, name, None)
+        found = module(x)
+    assert set(expected.status.tolist()) >= {0, 1, 3}
+    assert torch.equal(found.status, expected.status)
+    assert_allclose(found.vm_pu, expected.vm_pu, atol=2e-5)
+    assert_allclose(found.vm_std_pu, expected.vm_std_pu, rtol=0.01)
+    with pytest.raises(OptionError, match="wait"):
+        module(x.requires_grad_())
+
+
 @pytest.mark.parametrize("flaw", ["none", "gap", "gross error"])
 @pytest.mark.parametrize("shift", ["none", "all"])
 def test_the_modules_gradients_equal_finite_differences(toy_model, shift, flaw):

@@ -52,6 +52,33 @@ def test_the_module_keeps_tensors_and_gradients_on_the_gpu(toy_model, on_gpu, re
     assert_allclose(*slopes, atol=1e-4)
 
 
+def test_without_waiting_a_batch_never_synchronises_and_replays_as_a_graph(on_gpu, readings):
+    x = torch.tensor(readings.values, dtype=torch.float32, device="cuda")
+    module, batch, graph = on_gpu.module(wait=False), x.flip(0), torch.cuda.CUDAGraph()
+    expected = on_gpu.module()(x)
+    module(x[:1])
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        plain = module(x)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    with torch.cuda.graph(graph):  # which fails at any wait, the driver's own too
+        replayed = module(batch)
+    batch.copy_(x)
+    graph.replay()
+    assert (expected.status == 1).any()
+    for found in (plain, replayed):
+        assert (found.status == expected.status).float().mean() > 0.99
+        assert ((found.vm_pu - expected.vm_pu).abs().amax(1) < 1e-5).float().mean() > 0.99
+
+
+def test_a_batch_that_fills_the_gpu_gives_each_snapshot_the_same_bits(on_gpu, readings):
+    x, module = torch.tensor(readings.values, dtype=torch.float32, device="cuda"), on_gpu.module()
+    rows = torch.randint(len(x), (500_000,), generator=torch.Generator().manual_seed(0)).cuda()
+    for few, many in zip(module(x), module(x[rows]), strict=True):
+        torch.testing.assert_close(many, few[rows], rtol=0, atol=0, equal_nan=True)
+
+
 def test_a_model_trained_on_the_gpu_is_as_good_and_opens_on_a_cpu(toy_model, tmp_path):
     history = trial(toy_model, "none", 960, step=1).readings
     model = gridinv.train(toy_grid(), sensor_table(toy_sensors()), history=history, device="cuda")

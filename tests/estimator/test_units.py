@@ -15,7 +15,8 @@ PU, MW, NOISE = RNG.normal(1, 0.02, 96), RNG.uniform(0.3, 2, 96), RNG.normal(siz
 def faults(sensor, column):
     typical, spread = (1.0, 0.03) if sensor.measurement_type == "v" else (1.2, 0.8)
     values = column[:, None] * sensor.scale
-    return unit_faults(values, [sensor], np.array([typical]), np.array([spread]), toy_grid())
+    faults = unit_faults(values, [sensor], np.array([typical]), np.array([spread]), toy_grid())
+    return list(faults.values())
 
 
 @pytest.mark.parametrize(

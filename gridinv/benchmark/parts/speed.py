@@ -10,6 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from gridinv.benchmark.bench import BATCHED, Subject
+from gridinv.benchmark.parts import tensors
 from gridinv.benchmark.peers.problem import Solver
 from gridinv.benchmark.peers.race import PANDAPOWER, PEER_REPEATS, PGM, Lap, Race
 from gridinv.benchmark.tables import Barred, Row, Table, barred, measured
@@ -19,9 +20,8 @@ from gridinv.estimator.model import Model
 
 _BATCH, _YEAR, _COUNTED = 10_000, 35_040, 4000
 _CALLS = {"gridinv": 1000, PGM: 300, PANDAPOWER: 20}
-# Snapshots times nodes in one call of the torch module, and the side of the matrices whose
-# product gives the device's rate.
-_TENSOR_VALUES, _MATRIX = {"cuda": 2**27, "cpu": 2**21}, {"cuda": 8192, "cpu": 1024}
+# The side of the matrices whose product gives the device's rate.
+_MATRIX = {"cuda": 8192, "cpu": 1024}
 
 
 def tables(subject: Subject) -> Iterator[Table]:
@@ -49,6 +49,7 @@ def tables(subject: Subject) -> Iterator[Table]:
     yield _one_at_a_time(subject, year, race.fastest)
     if subject.method != "wls":
         yield _limits(subject, ours[1], race.fastest)
+        yield tensors.table(subject, year)
 
 
 def _lap(model: Model, trial: Trial, count: int, what: str, repeats: int = REPEATS) -> Lap:
@@ -121,26 +122,18 @@ def _operations(model: Model, readings: torch.Tensor) -> float:
 
 
 def _limits(subject: Subject, year: Lap, best: dict[str, Lap]) -> Table:
-    """The floor, the speed on tensors alone, and when training has paid for itself."""
+    """The floor, and when training has paid for itself."""
     model, device = subject.model(), subject.options.device
     readings = torch.tensor(year.trial.readings.to_numpy(), device=device)
     operations = _operations(model, readings[:_COUNTED])
     square = torch.rand(2 * [_MATRIX[device.type]], device=device)
     rate = 2 * len(square) ** 3 / timed(lambda: float((square @ square)[0, 0])).seconds.min()
 
-    count = subject.options.size(_TENSOR_VALUES[device.type] // len(subject.grid.shown))
-    tensor = readings.float()[torch.arange(count, device=device) % len(readings)]
-    module = model.module()
-    with torch.inference_mode():
-        time = timed(lambda: int(module(tensor).status[0]))  # reading a value waits for the device
-    where = torch.cuda.get_device_name(device) if device.type == "cuda" else "the processor"
-    millions = barred(count / time.median / 1e6, 20 if device.type == "cuda" else None)
     rows = [
         measured("matrix operations a snapshot", operations),
         measured("float32 matmul rate, GFLOP/s", rate / 1e9),
         measured("floor, µs a snapshot", 1e6 * operations / rate),
         measured("the year's time, × the floor", year.microseconds * rate / operations / 1e6),
-        measured(f"{count:,} snapshots as tensors on {where}, millions a second", millions),
     ]
     if training := subject.training_s.get(subject.method):
         rows.append(measured("training, s", training))
