@@ -4,10 +4,13 @@ Both work on linearised readings z = (y − y₀) @ slope + bias + noise, in uni
 the sensors state, with the devices' estimated positions already taken off.
 """
 
+from dataclasses import dataclass
+from itertools import product
+
 import numpy as np
 from scipy import linalg
 
-from gridinv.physics.arrays import Reals
+from gridinv.physics.arrays import Flags, Reals
 
 # A sensor's noise shows only if these shares of its residual are noise, and its own noise,
 _NOISE_SHARE, _OWN_SHARE = 0.6, 0.35
@@ -23,9 +26,58 @@ _MAD_TO_STD = 1.4826
 _MAD_ERROR = 1.17
 # No average is trusted to less than this many σ: the grid's own data are not exact either.
 FLOOR = 0.12
-# What it takes, in nats, to believe in a bias; and in a tap that is never at its normal position.
-_BIAS_COST, _TAP_COST = 10.0, 4.0
+# What it takes, in nats, to believe in a bias, and in a device that stays off its normal position:
+# for one who trusts the sensors, and for one who trusts the grid's data.
+_TRUST_SENSORS, _TRUST_GRID = (8.0, 4.0), (3.0, 12.0)
+# It takes less to believe that a device which moves is mostly off normal.
+_RESTLESS_COST = 2.0
 _MOST_BIASED = 1 / 3
+# Two explanations agree on a bias if they differ by less than this share of it.
+_AGREEMENT = 0.25
+_ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class Devices:
+    """The taps and capacitors, a row each, in whole steps from their normal positions.
+
+    Attributes:
+        slope: Of z with each device's steps.
+        reach: The lowest and the highest steps.
+        usual: Where each was mostly estimated.
+        still: Whether it stayed there.
+    """
+
+    slope: Reals
+    reach: Reals
+    usual: Reals
+    still: Flags
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Each sensor's bias, and each device's usual steps from normal, at a cost in nats."""
+
+    cost: float
+    bias: Reals
+    steps: Reals
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The best explanation for one who trusts the sensors, and for one who trusts the grid.
+
+    Attributes:
+        undecided: The sensors on whose bias the two differ.
+        bias: That of the other sensors.
+        doubt: What the undecided sensors read beyond the loads, at the devices' estimated steps.
+    """
+
+    trusting: Explanation
+    wary: Explanation
+    undecided: Flags
+    bias: Reals
+    doubt: Reals
 
 
 def robust_spread(values: Reals) -> Reals:
@@ -56,41 +108,84 @@ def real_noise(z: Reals, given: Reals, loads: Reals) -> Reals:
     return np.where(np.abs(np.log(noise)) > np.maximum(step, chance), noise, 1)
 
 
-def real_bias(mean: Reals, covariance: Reals, by_device: Reals, usual: Reals) -> Reals:
-    """The fewest biases that explain the average of z.
+def real_bias(mean: Reals, covariance: Reals, devices: Devices) -> Verdict:
+    """The fewest biases and moved devices that explain the average of z.
 
-    A bias behind a regulator looks like a tap that has moved, unless it is no whole number of
-    steps. So the taps may shift too, and a tap that is then at its normal position is preferred.
+    A bias behind a regulator can look like a moved tap, and one at the end of a line like load.
+    So the average is explained twice, under priors that lean opposite ways, and only what both
+    find is known.
 
     Args:
         covariance: Of that average if no sensor were biased.
-        by_device: The slope of z with each device's position.
-        usual: The whole number of steps from normal at which each device was mostly estimated.
     """
-    precision = linalg.inv(covariance)
-    unit = np.eye(len(usual))
-    biased: list[int] = []
-    shift = np.zeros(len(usual))
+    precision, at_normal = linalg.inv(covariance), mean + devices.usual @ devices.slope
+    # Occam's factor: the more exactly a bias must be sized to fit, the less likely it was.
+    occam = 0.5 * np.log(precision.diagonal().clip(min=1))
 
-    def fit(chosen: list[int], moved: Reals) -> tuple[float, Reals, int]:
-        """The cost, the biases, and the sensor that stands out most among the others."""
-        r = mean - moved @ by_device
-        gain = linalg.solve(precision[np.ix_(chosen, chosen)], precision[chosen], assume_a="pos")
-        bias = np.zeros_like(r)
-        bias[chosen] = gain @ r
-        pull = precision @ (r - bias)
-        left = precision.diagonal() - (precision[chosen] * gain).sum(0)
-        priors = _BIAS_COST * len(chosen) + _TAP_COST * np.count_nonzero(usual + moved)
-        standing = np.where(left > 1e-9 * precision.diagonal(), pull**2 / left.clip(1e-300), 0)
-        return 0.5 * pull @ (r - bias) + priors, bias, int(standing.argmax())
+    def under(bias_cost: float, off_cost: float) -> Explanation:
+        off = np.where(devices.still, off_cost, _RESTLESS_COST)
+        return _explain(at_normal, precision, devices, bias_cost + occam, off)
 
+    trusting, wary = under(*_TRUST_SENSORS), under(*_TRUST_GRID)
+    undecided = np.abs(trusting.bias - wary.bias) > _AGREEMENT * np.abs(wary.bias)
+    bias, doubt = np.where(undecided, 0, trusting.bias), np.zeros_like(mean)
+    rows = precision[undecided]
+    doubt[undecided] = np.linalg.solve(rows[:, undecided], rows @ (mean - bias))
+    return Verdict(trusting, wary, undecided, bias, doubt)
+
+
+def _explain(
+    mean: Reals, precision: Reals, devices: Devices, bias_cost: Reals, off_cost: Reals
+) -> Explanation:
+    """Descend over the devices' steps, from their normal and from their estimated positions.
+
+    The estimates were made with the biases in, so they may be wrong. And biases that suit a wrong
+    position hide the way to the right one, so each device tries all of its positions, and the
+    biases are chosen again for each: from none, and from those found so far.
+    """
+    lowest, highest = devices.reach.T
+    none = np.zeros(len(mean), dtype=bool)
+
+    def at(steps: Reals, first: Flags, to_beat: float = np.inf) -> Explanation:
+        r, off = mean - steps @ devices.slope, off_cost @ (steps != 0)
+        cost, bias = _fewest(r, precision, bias_cost, first, to_beat - off)
+        return Explanation(cost + off, bias, steps)
+
+    def descend(start: Explanation) -> Explanation:
+        best, firsts = start, np.unique([none, start.bias != 0], axis=0)
+        for k, unit in enumerate(np.eye(len(start.steps))):
+            for step, first in product(np.arange(lowest[k], highest[k] + 1), firsts):
+                found = at(start.steps + unit * (step - start.steps[k]), first, best.cost)
+                best = found if found.cost < best.cost - _ROUNDING else best
+        return start if best is start else descend(best)
+
+    starts = np.unique([0 * devices.usual, devices.usual], axis=0)
+    return min((descend(at(steps, none)) for steps in starts), key=lambda found: found.cost)
+
+
+def _fewest(
+    r: Reals, precision: Reals, bias_cost: Reals, first: Flags, to_beat: float
+) -> tuple[float, Reals]:
+    """Stepwise, the least ½ (r − b)ᵀ precision (r − b) + bias_cost · (b ≠ 0), and that b.
+
+    Sweeping a sensor's row frees its bias, and sweeping it again holds it at zero. Either way
+    the cost of the misfit falls by ½ pull² / pivot: a free sensor's pivot is negative, and its
+    pull is its bias. The sensors in `first` are freed to begin with, and no more are freed once
+    the biases alone cost more than `to_beat`.
+    """
+    table, pull = precision.copy(), precision @ r
+    cost, biased = float(0.5 * r @ pull), np.zeros(len(r), dtype=bool)
+    waiting = np.flatnonzero(first).tolist()
     while True:
-        moves = [shift, *(shift + unit), *(shift - unit), *(shift - unit * (usual + shift))]
-        options = [(biased, moved) for moved in moves]
-        if len(biased) < _MOST_BIASED * len(mean):
-            options += [(sorted({*biased, fit(biased, moved)[2]}), moved) for moved in moves]
-        options += [([k for k in biased if k != gone], shift) for gone in biased]
-        best = int(np.argmin([round(fit(*option)[0], 6) for option in options]))
-        if best == 0:
-            return fit(biased, shift)[1]
-        biased, shift = options[best]
+        gain = 0.5 * pull**2 / table.diagonal() - np.where(biased, -bias_cost, bias_cost)
+        full = biased.sum() >= _MOST_BIASED * len(r) or bias_cost @ biased > to_beat
+        allowed = np.where(full & ~biased, 0, gain)
+        if not waiting and allowed.max() < _ROUNDING:
+            return cost, np.where(biased, pull, 0)
+        k = waiting.pop() if waiting else allowed.argmax()
+        row, pivot, own = table[k].copy(), table[k, k], pull[k]
+        table -= np.outer(row, row / pivot)
+        pull -= row * own / pivot
+        table[k] = table[:, k] = row / abs(pivot)
+        table[k, k], pull[k] = -1 / pivot, own / abs(pivot)
+        cost, biased[k] = cost - gain[k], not biased[k]

@@ -6,21 +6,31 @@ the sensors' faults and the loads' habits can be fitted to them.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import torch
 
 from gridinv.errors import ReadingError, listing
 from gridinv.estimator import equipment
-from gridinv.estimator.calibration import FLOOR, real_bias, real_noise, robust_spread
+from gridinv.estimator.calibration import (
+    FLOOR,
+    Devices,
+    Explanation,
+    Verdict,
+    real_bias,
+    real_noise,
+    robust_spread,
+)
 from gridinv.estimator.habits import Linearised, own_regimes
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.learned import LearnedEngine
 from gridinv.estimator.outcome import FAILED, SUSPECT, Outcome
-from gridinv.estimator.regimes import SOURCE_SPREAD_PU
+from gridinv.estimator.regimes import SOURCE_SPREAD_PU, Regime
 from gridinv.estimator.screening import Screen
 from gridinv.estimator.units import unit_of
 from gridinv.physics.arrays import Indices, Reals
+from gridinv.physics.sensors import Sensor
 
 FEWEST_SNAPSHOTS = 96
 # More snapshots than these, in stretches spread through the history, add nothing but time.
@@ -32,6 +42,8 @@ _TRUST = 0.85
 _GROSS = 4.5
 # A device has stood still if its estimates vary by less than this many times their error.
 _STILL = 1.25
+# It has stayed in one position if it was found there in this share of the snapshots.
+_STILL_SHARE = 0.9
 _FEWEST_READINGS = 24
 # A bias stays when the load is low, and so is judged on this share of the snapshots.
 _QUIET = 0.25
@@ -46,12 +58,10 @@ class _Linear(Linearised):
             gross errors hold their expected value.
         given: 1 for the other readings, and NaN for those.
         quiet: The snapshots with the least load.
-        usual: Each moving device's commonest distance from normal.
     """
 
     given: Reals
-    by_device: Reals
-    usual: Reals
+    devices: Devices
     quiet: Indices
 
 
@@ -68,14 +78,15 @@ def learn_history(
         screened = Screen(knowledge)(readings, engine, slice(None))
         outcome = Outcome.of(knowledge, readings, screened, engine.solve(screened.kept, phase))
         linear = _linearise(engine, outcome, screened.kept)
-        if not left:
-            break
-        bias, noise = _calibrate(stated, knowledge, linear)
-        if (np.abs(bias - knowledge.bias) < FLOOR * noise).all() and np.allclose(
-            noise, knowledge.noise, rtol=0.1, atol=0
-        ):
+        verdict, noise = _calibrate(stated, knowledge, linear)
+        bias = verdict.bias * stated.noise
+        settled = np.abs(bias - knowledge.bias) < FLOOR * noise
+        if not left or (settled.all() and np.allclose(noise, knowledge.noise, rtol=0.1, atol=0)):
             break
         knowledge = _rescaled(knowledge, bias, noise)
+    # What may be a bias is not learned as load, or the model would be surer of it than before.
+    rest = (bias - knowledge.bias + verdict.doubt * stated.noise) / knowledge.noise
+    linear, knowledge = replace(linear, z=linear.z - rest), replace(knowledge, bias=bias)
     sound = outcome.status < SUSPECT
     if sound.mean() < 0.5:
         raise ReadingError(
@@ -98,6 +109,7 @@ def learn_history(
             *stated.notes,
             *screened.notes,
             *_findings(stated, knowledge, seen, len(own), sound),
+            *_doubts(stated, verdict),
         ),
     )
 
@@ -132,7 +144,9 @@ def _linearise(engine: LearnedEngine, outcome: Outcome, kept: Reals) -> _Linear:
     given = np.where(sound & ~np.isnan(kept[rows]), 1, np.nan)
     usual = np.round(np.median(steps, axis=0))
     quiet = np.argsort(np.abs(y[:, : known.grid.layout.q.stop]).sum(1))[: int(_QUIET * len(y))]
-    return _Linear(z - steps @ slope[moving], slope, origin, given, slope[moving], usual, quiet)
+    reach = np.reshape([(own.lowest, own.highest) for own in known.settings], (-1, 2))
+    found = Devices(slope[moving], reach, usual, (steps == usual).mean(0) > _STILL_SHARE)
+    return _Linear(z - steps @ found.slope, slope, origin, given, found, quiet)
 
 
 def _positions(engine: LearnedEngine, state: int, z: Reals, steps: Reals) -> Reals:
@@ -147,25 +161,33 @@ def _positions(engine: LearnedEngine, state: int, z: Reals, steps: Reals) -> Rea
     return np.where(still, np.round(np.median(steps, axis=0)), steps)
 
 
-def _calibrate(stated: Knowledge, current: Knowledge, linear: _Linear) -> tuple[Reals, Reals]:
-    """The bias and the noise of each sensor, in pandapower's units."""
+def _calibrate(stated: Knowledge, current: Knowledge, linear: _Linear) -> tuple[Verdict, Reals]:
+    """The biases, in units of the stated noise, and each sensor's noise in pandapower's."""
     ratio = current.noise / stated.noise
 
-    def against_regime(rows: Indices | slice) -> tuple[Reals, Reals]:
-        """In units of the stated noise: z less its regime's mean, and the regime's covariance."""
-        part = Linearised(linear.z[rows], linear.slope, linear.origin)
-        regime = part.likeliest(stated.regimes)
+    def against(regime: Regime, part: Linearised) -> tuple[Reals, Reals]:
+        """In units of the stated noise: z less the regime's mean, and the regime's covariance."""
         root = regime.factor.T @ linear.slope * ratio
         return part.off(regime.mean) * ratio + current.bias / stated.noise, root.T @ root
 
-    z, loads = against_regime(slice(None))
+    z, loads = against(linear.likeliest(stated.regimes), linear)
     scarce = np.nansum(linear.given, axis=0) < _FEWEST_READINGS
     noise = np.where(scarce, 1, real_noise(z, np.where(scarce, 1, linear.given), loads))
-    z, loads = against_regime(linear.quiet)
     counts = np.nansum(linear.given[linear.quiet], axis=0).clip(1e-6)
     error = np.diag(noise**2 * (FLOOR**2 + 1 / counts))
-    bias = real_bias(z.mean(0), loads + error, linear.by_device * ratio, linear.usual)
-    return bias * stated.noise, noise * stated.noise
+    devices = replace(linear.devices, slope=linear.devices.slope * ratio)
+    quiet = Linearised(linear.z[linear.quiet], linear.slope, linear.origin)
+
+    @cache
+    def judge(regime: Regime) -> Verdict:
+        z, loads = against(regime, quiet)
+        return real_bias(z.mean(0), loads + error, devices)
+
+    # A bias makes a wider regime seem likelier, and hides in it. So choose again without any.
+    wary = judge(quiet.likeliest(stated.regimes)).wary
+    fault = wary.bias - current.bias / stated.noise + (wary.steps - devices.usual) @ devices.slope
+    mended = replace(quiet, z=quiet.z - fault / ratio)
+    return judge(mended.likeliest(stated.regimes)), noise * stated.noise
 
 
 def _rescaled(knowledge: Knowledge, bias: Reals, noise: Reals) -> Knowledge:
@@ -190,14 +212,41 @@ def _findings(
         stated.sensors, learned.bias, learned.noise, stated.noise, strict=True
     ):
         if bias:
-            way = "high" if bias > 0 else "low"
-            notes.append(
-                f"Sensor {sensor.name!r} reads {abs(bias) / sensor.scale:.2g} {unit_of(sensor)} "
-                f"too {way}. The model takes that off."
-            )
+            notes.append(f"Sensor {_reads(sensor, bias)}. The model takes that off.")
         if noise != before:
             notes.append(
                 f"Sensor {sensor.name!r} has {noise / before:.2g} times the noise that it states. "
                 "The model uses the real figure."
             )
     return notes
+
+
+def _doubts(stated: Knowledge, verdict: Verdict) -> list[str]:
+    """Both explanations, as far as they differ."""
+    if not verdict.undecided.any():
+        return []
+    disputed = verdict.trusting.steps != verdict.wary.steps
+
+    def claims(own: Explanation) -> str:
+        bias = own.bias * stated.noise * verdict.undecided
+        parts = [f"sensor {_reads(stated.sensors[k], bias[k])}" for k in np.flatnonzero(bias)]
+        for k in np.flatnonzero(own.steps * disputed):
+            device = stated.grid.devices[stated.moving[k]]
+            parts.append(
+                f"{device.name!r} stands at {device.position + own.steps[k]:g} "
+                f"instead of {device.position:g}"
+            )
+        return " and ".join(parts)
+
+    loads = "the loads are far from the grid's data"
+    first, second = claims(verdict.wary), claims(verdict.trusting)
+    return [
+        f"The history cannot tell whether {first or loads}, or whether {second or loads}. The "
+        "model takes none of this off the readings, and learns no load from it. Check these "
+        "sensors by other means: if one is biased, so are the voltages near it."
+    ]
+
+
+def _reads(sensor: Sensor, bias: float) -> str:
+    way = "high" if bias > 0 else "low"
+    return f"{sensor.name!r} reads {abs(bias) / sensor.scale:.2g} {unit_of(sensor)} too {way}"

@@ -136,6 +136,19 @@ def test_history_mends_the_meters_and_keeps_what_it_never_showed(taught, toy_mod
     assert (toy_model.estimate(readings).status == "ok").mean() < 0.1
 
 
+def test_a_bias_of_whole_tap_steps_is_left_undecided_and_does_no_harm(toy_model):
+    """Both voltmeters behind the regulator read two steps too high."""
+    own, cpu = trial(toy_model, "none", 960, step=1), torch.device("cpu")
+    history = own.readings + 0.0125 * own.readings.columns.isin(["v3", "v4"])
+    phase = history.index.minute.to_numpy()
+    model = Model(learn_history(toy_model._knowledge, history.to_numpy(), phase, cpu), cpu)
+    assert not model.calibration["bias"].any()
+    for words in ("cannot tell whether sensor 'v3' reads", "'v4'", "'RG' stands at 4 instead of 2"):
+        assert words in model.notes[-1]
+    after, before = (own.score(each.estimate(history)).vm_pu for each in (model, toy_model))
+    assert after <= 1.02 * before
+
+
 @pytest.mark.parametrize("share", [0.2, 0.5])
 def test_gaps_in_the_history_do_no_harm(toy_model, share):
     history, cpu = (
