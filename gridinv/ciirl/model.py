@@ -145,7 +145,7 @@ class CIIRL(nn.Module):
         return self.clusters(values, self.state_prior).nan_to_num(1)
 
     def sift(self, sample: Sample, tried: Tensor) -> Tensor:
-        """`tried` less the states that a glance rules out, which saves building and running them."""
+        """`tried` less the states that a glance rules out, so that they need not be built."""
         several = tried.sum(1, keepdim=True) > 1
         if not self.runner.may_be_any(several):
             return tried

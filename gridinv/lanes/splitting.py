@@ -21,7 +21,7 @@ _SECOND_SPLIT = 0.5
 
 
 def neighbourhoods(matrix: np.ndarray, most: int) -> list[np.ndarray]:
-    """The numbers of the columns, in groups of at most `most` that are alike, and alike in order."""
+    """The numbers of the columns, in groups of at most `most`. Like lies next to like."""
     size = np.abs(matrix)
     size = np.sqrt(np.sqrt(size / size.max(0).clip(1e-30)))  # the pattern counts more than the size
     mixtures = np.random.default_rng(0).standard_normal((len(matrix), _SKETCH), dtype=np.float32)

@@ -41,8 +41,8 @@ def table(subject: Subject, year: Trial) -> Table:
             rows.append({"wait": str(wait), **_row(module, batch, wait, year, bar)})
     where = torch.cuda.get_device_name(device) if on_gpu else "the processor"
     note = (
-        f"The median of {REPEATS} repeats, from readings to voltages, error bars and status, all on "
-        "the device. A longer batch is the same year over and over."
+        f"The median of {REPEATS} repeats, from readings to voltages, error bars and status, all "
+        "on the device. A longer batch is the same year over and over."
     )
     if on_gpu:
         note += " Without wait, torch is set to raise an error at any synchronisation."
