@@ -112,9 +112,17 @@ class CIIRL(nn.Module):
             raise RuntimeError("This CIIRL has no clusters yet: call fit first.")
         return self.proposal
 
-    def prepare(self, readings: Tensor, wanted: Tensor | None = None) -> Sample:
-        """`wanted` is a mask of the samples to work on. The others get no answer."""
-        sample = Sample.of(self.runner, readings.contiguous())
+    def prepare(
+        self, readings: Tensor, wanted: Tensor | None = None, batch: Tensor | None = None
+    ) -> Sample:
+        """Find the gaps, and guess what they held.
+
+        Args:
+            wanted: A mask of the samples to work on. The others get no answer.
+            batch: The readings that these were picked from, if they were.
+        """
+        runner = self.runner.for_batch(readings if batch is None else batch)
+        sample = Sample.of(runner, readings.contiguous())
         sample = sample if wanted is None else sample.only(wanted)
         if sample.gaps is None:
             return sample
@@ -133,7 +141,7 @@ class CIIRL(nn.Module):
         weight = new_table(len(sample), states, guess)
         which = None if sample.kind is None else sample.kind.clamp(max=0)
         family = Family("states", lambda _: self._weigh_states)
-        self.runner(family, which, [(guess, None)], (weight, None))
+        sample.runner(family, which, [(guess, None)], (weight, None))
         tried = weight > min(_WORTH_TRYING, 0.5 / states)
         if sample.gaps is not None:
             gaps = sample.gaps > 0
@@ -230,7 +238,7 @@ class CIIRL(nn.Module):
             for run in runs:
                 own = (table, None if rows is None else rows[run])
                 which = option.clamp(max=0) if rows is None else None
-                self.runner(mixing, which, [own, (part[run], None)], own)
+                sample.runner(mixing, which, [own, (part[run], None)], own)
         return Posterior(table, where)
 
     def encoder(self, state: int, regime: int) -> Encoder:
@@ -286,7 +294,7 @@ class CIIRL(nn.Module):
             return partial(self.regimes(state), but=widest if twice else -1)
 
         family = Family(("regimes", twice), likeliest, states)
-        self.runner(family, option, [(sample.values.detach(), rows)], (table, None))
+        sample.runner(family, option, [(sample.values.detach(), rows)], (table, None))
         return table.view(-1).long().add_(option, alpha=regimes)
 
     def _rounds(

@@ -46,14 +46,14 @@ def review(model: CIIRL, readings: Tensor, posterior: Posterior) -> Review:
     struck = active.new_zeros(len(rows), count)
     if not len(rows):
         return Review(rows, struck)
-    answer = posterior
+    answer, batch = posterior, readings
     if runner.waits:
         answer = Posterior(posterior.table[rows], posterior.columns)
         readings, active = readings[rows], active[rows]
     listen, most = bool(posterior.message.shape[1]), most_struck(count)
     most_gaps = count - 1 if runner.waits else min(count - 1, MOST_GAPS_UNSEEN)
     for left in range(most, -1, -1):
-        sample = model.prepare(readings.masked_fill(struck, torch.nan), active)
+        sample = model.prepare(readings.masked_fill(struck, torch.nan), active, batch)
         proposed = model.propose(sample)
         if left < most:  # without its bad reading, a sample is mostly plain again
             model.do(sample, model.sift(sample, proposed), listen=listen, into=answer)

@@ -50,6 +50,8 @@ class Sample:
         gaps = readings.isnan().sum(1, dtype=torch.int32)
         limits = _GAPS if runner.waits else _GAPS_UNSEEN
         kind = sum((gaps > most for most in limits), torch.zeros_like(gaps))
+        if runner.fewest > 1:  # few large groups are less work than many small ones
+            kind = kind.max() * (kind > 0)
         kind = kind if runner.waits else kind.where(kind < len(limits), -1)
         return cls(runner, readings, readings, gaps, kind)
 

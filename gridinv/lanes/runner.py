@@ -1,6 +1,7 @@
 """Runs functions row by row: compiled where that is possible, and in torch elsewhere."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from copy import copy
 from importlib.util import find_spec
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 # In torch a batch holds about this many results: on a CPU, few enough to stay in the cache.
 _BATCH_VALUES = {"cpu": 2**20}
 _BATCH_VALUES_ELSEWHERE = 2**26
+# On a CPU, tracing a function costs as much as a dozen calls in torch. So in a batch of fewer values
+# than this, it is done only for so many rows. The rule has no memory, so results repeat exactly.
+_SHORT_BATCH, _WORTH_COMPILING = 80_000, 24
 
 
 class Family(NamedTuple):
@@ -38,12 +42,25 @@ class Runner:
         compiled: False runs everything in torch.
         waits: False never asks which rows need what, so a GPU is never waited for. Then the whole
             of a family is compiled at its first call, and every step visits every row.
+
+    Attributes:
+        fewest: A function with fewer tasks than this runs in torch.
     """
 
     def __init__(self, compiled: bool = True, waits: bool = True) -> None:
         self._enabled, self.waits = compiled and find_spec("llvmlite") is not None, waits
         self._shelves: dict[Hashable, Shelf] = {}
-        self._tracing = Lock()
+        self._tracing, self.fewest = Lock(), 1
+
+    def for_batch(self, table: Tensor) -> "Runner":
+        """One with the same programs, for all the work on a batch. A lone row is of a stream."""
+        if not (
+            self.waits and table.is_cpu and table.shape[0] > 1 and table.numel() < _SHORT_BATCH
+        ):
+            return self
+        sparing = copy(self)
+        sparing.fewest = _WORTH_COMPILING
+        return sparing
 
     def compiles(self, table: Tensor) -> bool:
         return (
@@ -73,27 +90,33 @@ class Runner:
         if not (total := (table if rows is None else rows).shape[0]):
             return
         tasks, tables = Tasks(which, total, family.size), [*inputs, into]
-        compiled = all(self.compiles(own) for own, _ in tables)
-        fits = self._compiled(family, tasks, tables) if compiled else {}
-        if not self.waits and not (fits and all(fits.values())):
+        wanted: Collection[int] = ()
+        if all(self.compiles(own) for own, _ in tables):
+            wanted = range(family.size)
+            if self.waits:
+                wanted = [k for k, own in tasks.ranges.items() if len(own) >= self.fewest]
+        done = self._compiled(family, wanted, tasks, tables) if wanted else ()
+        if not self.waits and len(done) < family.size:
             raise OptionError("This cannot be compiled, so it has to wait. Leave out wait=False.")
         for number in tasks.ranges if self.waits else ():
-            if not fits.get(number):
+            if number not in done:
                 in_torch(family.member(number), tasks.of(number), inputs, into)
 
-    def _compiled(self, family: Family, tasks: Tasks, tables: list[Rows]) -> dict[int, bool]:
-        """Do the tasks whose functions can be compiled, and say which those are."""
-        if (shelf := self._shelves.get(family.key)) is None:
-            from gridinv.lanes.shelf import Shelf
-
-            shelf = self._shelves.setdefault(family.key, Shelf(family.size, tables[0][0].device))
+    def _compiled(
+        self, family: Family, wanted: Collection[int], tasks: Tasks, tables: list[Rows]
+    ) -> set[int]:
+        """Do the tasks of the `wanted` functions that can be compiled, and say which those are."""
         with self._tracing:
-            for number in tasks.ranges if self.waits else range(family.size):
+            if (shelf := self._shelves.get(family.key)) is None:
+                from gridinv.lanes.shelf import Shelf
+
+                shelf = self._shelves[family.key] = Shelf(family.size, tables[0][0].device)
+            for number in wanted:
                 if number not in shelf.fits:
                     shelf.add(number, family.member(number), [own.shape[1] for own, _ in tables])
-        if not self.waits or tasks.ranges:
-            shelf.run(tasks, tables)
-        return shelf.fits
+        done = {number for number in wanted if shelf.fits[number]}
+        shelf.run(tasks, tables, list(done) if self.fewest > 1 else None)
+        return done
 
 
 def in_torch(

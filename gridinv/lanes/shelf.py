@@ -82,10 +82,17 @@ class Shelf:
             data.placed[self._device] = self._processor.place(data.words)
         return data.placed[self._device].data_ptr()
 
-    def run(self, tasks: Tasks, tables: Sequence[Rows]) -> None:
-        """Do the tasks that have a program. The numbers of rows must lie within their table."""
+    def run(self, tasks: Tasks, tables: Sequence[Rows], only: list[int] | None) -> None:
+        """Do the tasks that have a program, or `only` one of some.
+
+        The numbers of rows are not checked: they must lie within their table.
+        """
         if (programs := self._programs) is None:
             return
+        if only is not None:
+            addresses = np.zeros_like(self._addresses)
+            addresses[only] = self._addresses[only]
+            programs = self._processor.place(addresses)
         places: list[int] = []
         for (table, rows), width in zip(tables, self._widths, strict=True):
             stride, shape = table.stride(), table.shape

@@ -34,6 +34,7 @@ def prior_of_one_setting(model):
 )
 def test_the_posterior_is_the_bayesian_sum(options, exact, count, missing, dtype, monkeypatch):
     monkeypatch.setattr("gridinv.ciirl.encoder._MISFIT", 1)  # these regimes are the true ones
+    monkeypatch.setattr("gridinv.lanes.runner._SHORT_BATCH", 0)
     plant = Plant(count, contrast=0.3 * (12 / count) ** 0.5, dtype=dtype, **options)
     model, rng = plant.fitted(600), np.random.default_rng(1)
     moves = rng.integers(-2, 3, (30, len(plant.settings)))
@@ -75,6 +76,24 @@ def test_a_nonlinear_decoder_gets_honest_error_bars_and_few_false_alarms(bent):
     assert (found.state.numpy() == STATES).mean() > 0.99
     assert 0.92 < (abs(found.mean.numpy() - targets) < 2 * found.spread.numpy()).mean() < 0.99
     assert found.fits.mean() > 0.98
+
+
+@pytest.mark.parametrize("count", [5, 12])
+def test_finding_the_widest_causes_first_changes_no_answer(count, monkeypatch):
+    plant = Plant(count, settings=[DIAL], bend=0.001)
+    readings = plant.draw(STATES[:30])[0]
+    expected = everything_tried(plant.ciirl(), readings)
+    monkeypatch.setattr("gridinv.ciirl.encoder._LARGE", 0)
+    monkeypatch.setattr("gridinv.ciirl.encoder._FOUND_FIRST", 2)
+    assert_allclose(everything_tried(plant.ciirl(), readings).table, expected.table, atol=1e-8)
+
+
+def test_a_glance_drops_only_states_that_have_no_weight(bent):
+    plant, model = bent
+    readings = plant.draw(STATES)[0]
+    kept = model.sift(model.prepare(readings), torch.ones(len(STATES), 3, dtype=torch.bool))
+    assert kept.sum(1).float().mean() < 2
+    assert everything_tried(model, readings).states.softmax(1)[~kept].max() < 1e-6
 
 
 def test_a_gross_error_is_struck_out_and_the_answer_is_that_without_the_reading(bent):

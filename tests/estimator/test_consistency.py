@@ -30,7 +30,8 @@ def mixed(model, gaps, each=100):
 
 
 @pytest.mark.parametrize("gaps", [0, 0.1])
-def test_the_compiled_estimator_equals_torch(ieee123_model, gaps):
+def test_the_compiled_estimator_equals_torch(ieee123_model, gaps, monkeypatch):
+    monkeypatch.setattr("gridinv.lanes.runner._SHORT_BATCH", 0)
     pytest.importorskip("llvmlite")
     readings, plain = mixed(ieee123_model, gaps, 200), fresh(ieee123_model)
     plain._engine.ciirl.runner = Runner(compiled=False)

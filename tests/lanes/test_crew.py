@@ -12,7 +12,7 @@ pytest.importorskip("llvmlite")
 
 from llvmlite import binding, ir
 
-from gridinv.lanes import cpu, cuda, shelf
+from gridinv.lanes import cpu, cuda, runner, shelf
 from gridinv.lanes.machine import ARGUMENTS
 from gridinv.lanes.writer import WORD
 from tests.estimator.trials import trial, with_gaps
@@ -90,6 +90,7 @@ def test_a_crew_of_workers_gives_what_one_worker_gives(toy_model, monkeypatch):
     expected = toy_model.module()(x)
     monkeypatch.setattr(cuda, "_LANES", LANES)
     monkeypatch.setattr(cuda, "_THREADS", THREADS)
+    monkeypatch.setattr(runner, "_WORTH_COMPILING", 1)
     pretend = Pretend(list(range(THREADS)))
     monkeypatch.setattr(shelf, "processor", lambda _: pretend)
     found = toy_model.module()(x)

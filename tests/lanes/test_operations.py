@@ -168,6 +168,19 @@ def test_each_task_has_its_own_function_and_rows(runner, count, threads, monkeyp
     assert_close(out.cpu(), expected)
 
 
+def test_a_short_batch_leaves_rare_functions_to_torch_even_once_they_are_compiled():
+    seen, runner, which = [], Runner(), (torch.arange(60) < 3).long()
+
+    def member(k):
+        return lambda x: seen.append((k, type(x))) or x + k + 1
+
+    x = torch.zeros(60, 2)
+    for own in (runner, runner.for_batch(x)):
+        own(Family("add", member, 2), which, [(x, None)], (x, None))
+    assert seen == [(0, symbols.Symbol), (1, symbols.Symbol), (1, torch.Tensor)]
+    assert x[:, 0].tolist() == (2 * which + 2).tolist()
+
+
 def test_a_result_may_replace_its_input():
     x = random(70, WIDTH).to(DEVICE)
     expected = x @ M[:, :WIDTH].to(DEVICE) + x
