@@ -13,7 +13,7 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
-from gridinv.estimator.model import Model
+from gridinv.estimator.model import SILENT, Model
 from gridinv.estimator.result import Result
 from gridinv.io.readings import Readings, iter_readings
 from gridinv.io.results import Target, estimates_writer
@@ -30,8 +30,6 @@ _MARGIN = 96
 # Rows up to a meter's last move: enough to show its rounding, and that it is no set point.
 _LAST_MOVES = 16
 _MOST_REMEMBERED = 4 * _MARGIN
-# A block's own remark on silent sensors. The reader makes it for the whole file.
-_SILENT = "There are no readings of"
 
 
 def estimate_file(
@@ -89,7 +87,8 @@ def estimate_blocks(
                 result = _part(model.estimate(frame, smooth=smooth), own)
             tally.seconds += perf_counter() - began
             tally.add(result)
-            tally.note(note for note in result.notes if not note.startswith(_SILENT))
+            # The reader remarks on silent sensors itself, for the whole file.
+            tally.note(note for note in result.notes if not note.startswith(SILENT))
             if write:
                 write(result)
             if each:

@@ -154,9 +154,9 @@ class CIIRL(nn.Module):
 
     def sift(self, sample: Sample, tried: Tensor) -> Tensor:
         """`tried` less the states that a glance rules out, so that they need not be built."""
-        several = tried.sum(1, keepdim=True) > 1
-        if not self.runner.may_be_any(several):
+        if sample.kind is None and not self.runner.may_exceed(tried, len(sample)):
             return tried
+        several = tried.sum(1, keepdim=True) > 1
         rows = self.runner.narrow(several[:, 0])
         own = tried[rows]
         looks = self.glance(sample, rows, own & several[rows])
@@ -230,6 +230,8 @@ class CIIRL(nn.Module):
         options = torch.cat([tried, tried], dim=1) if twice else tried
         some, first = options.max(1)
         answer(first if sample.kind is None else first.where(some, -1), None, (table, None))
+        if sample.kind is None and not self.runner.may_exceed(options, len(sample)):
+            return Posterior(table, where)
         later = options.scatter(1, first[:, None], False)
         mixing = Family(("mix", listen), lambda _: partial(mix, where))
         for option, rows, runs in self._rounds(later, table):

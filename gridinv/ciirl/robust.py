@@ -39,13 +39,14 @@ def most_struck(readings: int) -> int:
     return _MOST_STRUCK + readings // _READINGS_A_STRIKE
 
 
-def review(model: CIIRL, readings: Tensor, posterior: Posterior) -> Review:
-    """Look again at the doubtful samples, and put the new answers into `posterior`."""
-    runner, active, count = model.runner, posterior.sound == 0, readings.shape[1]
+def review(model: CIIRL, readings: Tensor, posterior: Posterior) -> Review | None:
+    """Look again at the doubtful samples, if any, and put the new answers into `posterior`."""
+    runner, count = model.runner, readings.shape[1]
+    if runner.waits and posterior.sound.all():
+        return None
+    active = posterior.sound == 0
     rows = runner.narrow(active)
     struck = active.new_zeros(len(rows), count)
-    if not len(rows):
-        return Review(rows, struck)
     answer, batch = posterior, readings
     if runner.waits:
         answer = Posterior(posterior.table[rows], posterior.columns)
@@ -58,7 +59,7 @@ def review(model: CIIRL, readings: Tensor, posterior: Posterior) -> Review:
         if left < most:  # without its bad reading, a sample is mostly plain again
             model.do(sample, model.sift(sample, proposed), listen=listen, into=answer)
             active = active & (answer.sound == 0)
-            if not runner.may_be_any(active):
+            if not runner.may_exceed(active, 0):
                 break
             sample = sample.only(active)
         tried, obvious = model.shortlist(sample)
@@ -67,7 +68,7 @@ def review(model: CIIRL, readings: Tensor, posterior: Posterior) -> Review:
         wanted = (answer.pardon > answer.evidence) | diverged
         answer.fits.masked_fill_(active & (wanted | (answer.settled == 0)), 0)
         active = active & wanted & ((0 if sample.gaps is None else sample.gaps) < most_gaps)
-        if not left or not runner.may_be_any(active):
+        if not left or not runner.may_exceed(active, 0):
             break
         culprit = obvious.where(diverged, answer.culprit).where(active, -1)
         struck = struck | (culprit[:, None] == torch.arange(count, device=culprit.device))

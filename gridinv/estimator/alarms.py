@@ -36,21 +36,23 @@ class Undecided:
         self._lumped = torch.tensor(lumped, device=device) if any(lumped) else None
         self._rough = torch.tensor([False] + [d.rough for d in domains[1:]], device=device)
 
-    def __call__(self, runner: Runner, posterior: Posterior, second: Review) -> None:
+    def __call__(self, runner: Runner, posterior: Posterior, second: Review | None) -> None:
         """Take `fits` away from them."""
-        doubt = posterior.evidence - posterior.best > -log(_DECIDED)  # perhaps only of the regime
+        if second:  # in a rough domain, a reading that disagrees more likely shows a state left out
+            rough = self._rough[posterior.state[second.rows].long()]
+            posterior.fits[second.rows] *= ~(second.struck.any(1) & rough)
+        evidence, best = posterior.evidence, posterior.best
+        if runner.waits and self._lumped is None and torch.equal(evidence, best):
+            return
+        doubt = evidence - best > -log(_DECIDED)  # perhaps only of the regime
         if self._lumped is not None:
             doubt |= self._lumped[posterior.state.long()]
         if len(rows := runner.narrow(doubt)):
             state = posterior.state[rows].long()
-            doubt = posterior.states[rows, state] - posterior.evidence[rows] < log(_DECIDED)
+            doubt = posterior.states[rows, state] - evidence[rows] < log(_DECIDED)
             doubt = doubt if self._lumped is None else doubt | self._lumped[state]
             wide = posterior.spread[rows, : self._nodes].amax(1) > _MATTERS_PU
             posterior.fits[rows] *= ~(wide & doubt)
-        if len(rows := second.rows):
-            # In a rough domain, a reading that disagrees more likely shows a state left out.
-            rough = self._rough[posterior.state[rows].long()]
-            posterior.fits[rows] *= ~(second.struck.any(1) & rough)
 
 
 class IdleLines:
@@ -73,12 +75,13 @@ class IdleLines:
         pairs += [(m["i"], m["i"]) for m in at_place.values() if "i" in m]
         self._first, self._second = np.array(pairs, dtype=int).reshape(-1, 2).T
         self._nothing = _NOTHING * decoder.knowledge.noise
+        self._first_nothing = self._nothing[self._first]
         self._demand = load_sizes(grid) * [load.role == "demand" for load in grid.loads]
         self._loaded: dict[int, Flags] = {}
 
     def __call__(self, readings: Reals, state: Indices) -> Indices:
         """The rows in doubt, given each one's switching state."""
-        rows, lines = np.nonzero(np.abs(readings[:, self._first]) < self._nothing[self._first])
+        rows, lines = (np.abs(readings.take(self._first, axis=1)) < self._first_nothing).nonzero()
         if len(rows):
             second = self._second[lines]
             both = np.abs(readings[rows, second]) < self._nothing[second]

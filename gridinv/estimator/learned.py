@@ -50,7 +50,11 @@ class LearnedEngine:
         self._like = self.decoder.like
         self._type = torch.empty(0, dtype=dtype).numpy().dtype
         self._idle, self._undecided = IdleLines(self.decoder), Undecided(knowledge, device)
-        self._dead = [np.flatnonzero(np.tile(~live, 2)) for live in knowledge.live]
+        self._dead = {
+            k: np.flatnonzero(np.tile(~live, 2))
+            for k, live in enumerate(knowledge.live)
+            if not live.all()
+        }
         self._biased = bool(knowledge.bias.any())
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -65,7 +69,9 @@ class LearnedEngine:
         )
         return torch.from_numpy(values).to(self._like.device)
 
-    def infer(self, scaled: Tensor, phase: Indices | None = None) -> tuple[Posterior, Review]:
+    def infer(
+        self, scaled: Tensor, phase: Indices | None = None
+    ) -> tuple[Posterior, Review | None]:
         """All of the pipeline that runs on tensors. `phase` is as for `Engine.solve`."""
         ciirl, smoothed = self.ciirl, phase is not None
         with full_precision(scaled.device):
@@ -85,11 +91,14 @@ class LearnedEngine:
             self._undecided(ciirl.runner, posterior, second)
         return posterior, second
 
-    def _smooth(self, scaled: Tensor, posterior: Posterior, second: Review, phase: Indices) -> None:
+    def _smooth(
+        self, scaled: Tensor, posterior: Posterior, second: Review | None, phase: Indices
+    ) -> None:
         """Estimate again under the smoothed Zs, wherever the readings still fit it."""
         states, settings = smooth(self.ciirl, posterior, phase)
         kept = scaled.clone()
-        kept[second.rows] = kept[second.rows].masked_fill(second.struck, torch.nan)
+        if second:
+            kept[second.rows] = kept[second.rows].masked_fill(second.struck, torch.nan)
         tried = states >= states.amax(1, keepdim=True) * _NEGLIGIBLE
         sample = self.ciirl.prepare(kept)
         again = self.ciirl.do(
@@ -107,15 +116,16 @@ class LearnedEngine:
             posterior, second = self.infer(self.scaled(readings), phase)
         part = posterior.arrays()
         targets, spread, state = part["mean"], part["spread"], part["state"].astype(int)
-        for k in np.flatnonzero(np.bincount(state)).tolist():
-            if len(self._dead[k]):
-                cells = np.ix_(state == k, self._dead[k])
-                targets[cells] = spread[cells] = np.nan
+        for k, dead in self._dead.items():
+            cells = np.ix_(state == k, dead)
+            targets[cells] = spread[cells] = np.nan
         fits, robust = part["fits"] > 0, np.zeros(len(readings), dtype=bool)
         fits[self._idle(readings, state)] = False
-        reviewed = second.rows.numpy(force=True)
-        robust[reviewed] = True
-        rows, sensors = np.nonzero(second.struck.numpy(force=True))
+        struck = state[:0], state[:0]
+        if second:
+            reviewed = second.rows.numpy(force=True)
+            rows, sensors = np.nonzero(second.struck.numpy(force=True))
+            robust[reviewed], struck = True, (reviewed[rows], sensors)
         return Answer(
             targets=targets,
             spread=spread,
@@ -125,7 +135,7 @@ class LearnedEngine:
             solved=part["evidence"] > DIVERGED,
             fits=fits,
             robust=robust,
-            struck=(reviewed[rows], sensors),
+            struck=struck,
         )
 
     def flipped(self, readings: Reals) -> tuple[list[int], bool]:

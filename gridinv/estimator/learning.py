@@ -67,8 +67,28 @@ def learn(
     if method == "wls":
         return _with_range(knowledge, rough_readings(knowledge, training_rng))
 
-    count = int(np.clip(_SNAPSHOTS // len(domains), _FEWEST_EACH, _MOST_EACH))
-    networks = [Network(grid, domain.closed) for domain in domains]
+    knowledge, readings = _invert(knowledge, (training_rng, validation_rng), seed, device, progress)
+    end = 1 if history is None else _CLUSTERED
+    knowledge = _cluster(
+        knowledge, readings, training_rng, device, _stage(progress, _INVERTED, end)
+    )
+    if history is None:
+        return knowledge
+    knowledge = learn_history(knowledge, *history, device)
+    return _cluster(knowledge, readings, training_rng, device, _stage(progress, _CLUSTERED, 1))
+
+
+def _invert(
+    knowledge: Knowledge,
+    rngs: tuple[np.random.Generator, np.random.Generator],
+    seed: int,
+    device: torch.device,
+    progress: Progress,
+) -> tuple[Knowledge, Reals]:
+    """Add each state's inverse. Of what is simulated, only the shuffled readings are kept."""
+    grid, sensors, (training_rng, validation_rng) = knowledge.grid, knowledge.sensors, rngs
+    count = int(np.clip(_SNAPSHOTS // len(knowledge.domains), _FEWEST_EACH, _MOST_EACH))
+    networks = [Network(grid, domain.closed) for domain in knowledge.domains]
     normal = Meters(networks[0], sensors)
     training, validation, exact = [], [], []
     for k, network in enumerate(networks):
@@ -90,17 +110,10 @@ def learn(
     readings = training_rng.permutation(np.concatenate(exact))
     knowledge = replace(
         _with_range(knowledge, readings),
-        noise=np.hypot(noise, _RESOLUTION * np.sqrt((readings**2).mean(0))),
+        noise=np.hypot(knowledge.noise, _RESOLUTION * np.sqrt((readings**2).mean(0))),
         inverses=tuple(inverse.tensors() for inverse in inverses),
     )
-    end = 1 if history is None else _CLUSTERED
-    knowledge = _cluster(
-        knowledge, readings, training_rng, device, _stage(progress, _INVERTED, end)
-    )
-    if history is None:
-        return knowledge
-    knowledge = learn_history(knowledge, *history, device)
-    return _cluster(knowledge, readings, training_rng, device, _stage(progress, _CLUSTERED, 1))
+    return knowledge, readings
 
 
 def _stage(progress: Progress, start: float, end: float) -> Progress:

@@ -26,6 +26,8 @@ from gridinv.estimator.times import minutes, time_order
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
 
+SILENT = "There are no readings of"
+
 
 class Snapshot:
     """One estimate, with no pandas. Arrays have an entry for each of `Grid.labels`.
@@ -122,7 +124,7 @@ class Model:
         else:
             outcome = self._solve(values, order, phase)
         if np.isnan(values[0]).any() and (silent := unread(values, sensors)):
-            note = f"There are no readings of {listing(map(repr, silent))}."
+            note = f"{SILENT} {listing(map(repr, silent))}."
             outcome = replace(outcome, notes=(*outcome.notes, note))
         return Result(outcome, time)
 

@@ -65,7 +65,8 @@ class EstimatorModule(nn.Module):
             runner, state = self._engine.ciirl.runner, posterior.state.long()
             failed = (posterior.evidence < DIVERGED) | scaled.isnan().all(1)
             status = torch.zeros_like(state)
-            status[second.rows] = CORRECTED * second.struck.any(1)
+            if second:
+                status[second.rows] = CORRECTED * second.struck.any(1)
             status = status.masked_fill(posterior.fits == 0, SUSPECT).masked_fill(failed, FAILED)
             state = state.masked_fill(failed, len(self._dead) - 1)
             which = state.where(self._any_dead[state], -1)

@@ -39,9 +39,11 @@ class Outcome:
     def of(
         cls, knowledge: Knowledge, readings: Reals, screened: Screened, answer: Answer
     ) -> "Outcome":
-        parts = [*screened.rejected, (*answer.struck, Reason.OUTLIER)]
-        rows, sensors = (np.concatenate([part[k] for part in parts]) for k in (0, 1))
-        reasons = np.concatenate([np.full(len(own), int(reason)) for own, _, reason in parts])
+        rows, sensors = answer.struck
+        reasons = np.full(len(rows), Reason.OUTLIER.value)
+        for own in reversed(screened.rejected):
+            rows, sensors = np.concatenate([own[0], rows]), np.concatenate([own[1], sensors])
+            reasons = np.concatenate([np.full(len(own[0]), own[2].value), reasons])
         status = np.zeros(len(readings), dtype=np.int8)
         status[rows] = CORRECTED
         status[~answer.fits] = status[screened.doubtful] = SUSPECT

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 # In torch a batch holds about this many results: on a CPU, few enough to stay in the cache.
 _BATCH_VALUES = {"cpu": 2**20}
 _BATCH_VALUES_ELSEWHERE = 2**26
-# On a CPU, tracing a function costs as much as a dozen calls in torch. So in a batch of fewer values
-# than this, it is done only for so many rows. The rule has no memory, so results repeat exactly.
+# On a CPU, tracing a function costs as much as a dozen calls in torch. So in a batch of fewer
+# values than this it is done only for so many rows. The rule has no memory, so results repeat.
 _SHORT_BATCH, _WORTH_COMPILING = 80_000, 24
 
 
@@ -76,8 +76,9 @@ class Runner:
             return wanted.nonzero().view(-1)
         return torch.arange(len(wanted), device=wanted.device)
 
-    def may_be_any(self, wanted: Tensor) -> bool:
-        return not self.waits or bool(wanted.any())
+    def may_exceed(self, wanted: Tensor, count: int) -> bool:
+        """Whether more than `count` entries of a mask may be set."""
+        return not self.waits or int(torch.count_nonzero(wanted)) > count
 
     def __call__(
         self, family: Family, which: Tensor | None, inputs: Sequence[Rows], into: Rows

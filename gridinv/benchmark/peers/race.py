@@ -93,7 +93,11 @@ class Race:
             self._enter(PANDAPOWER, peer, method, trial)
 
     def _enter(self, who: str, peer: Any, method: str, trial: Trial, **choices: list[int]) -> None:
-        """Time one method at the fastest of its settings that lose no accuracy."""
+        """Time one method at the fastest of its settings that lose no accuracy.
+
+        Short probes choose the tolerance. They are too noisy to choose the rest, so each of those
+        choices gets a whole lap.
+        """
 
         def lap(setting: dict[str, float], count: int, repeats: int) -> Lap:
             prepare, values = partial(peer.prepare, method=method, **setting), trial.values[:count]
@@ -102,23 +106,23 @@ class Race:
             errors = trial.errors(*peer.voltages(time.answer))
             return Lap(who, name, *Lap.pace(time, len(values)), errors, trial, prepare)
 
-        settings = [
-            dict(zip(("tolerance", *choices), values, strict=True))
-            for values in product(_TOLERANCES_PU, *choices.values())
-        ]
-        size = self._subject.options.size
-        try:
-            probes = [
-                lap(setting, size(_PROBE[who]), PEER_REPEATS if choices else 1)
-                for setting in settings
-            ]
+        def best(others: dict[str, float]) -> Lap:
+            size = self._subject.options.size
+            settings = [{"tolerance": tolerance, **others} for tolerance in _TOLERANCES_PU]
+            probes = [lap(s, size(_PROBE[who]), PEER_REPEATS if others else 1) for s in settings]
             sound = [
                 k
                 for k, p in enumerate(probes)
                 if not max(p.errors.over(probes[0].errors)) > _AS_ACCURATE
             ]
-            best = min(sound, key=lambda k: probes[k].microseconds)
-            count = size(ceil(1e6 * _PEER_SECONDS / probes[best].microseconds))
-            self.laps.append(lap(settings[best], count, PEER_REPEATS))
+            k = min(sound, key=lambda k: probes[k].microseconds)
+            count = size(ceil(1e6 * _PEER_SECONDS / probes[k].microseconds))
+            return lap(settings[k], count, PEER_REPEATS)
+
+        try:
+            laps = [
+                best(dict(zip(choices, own, strict=True))) for own in product(*choices.values())
+            ]
+            self.laps.append(min(laps, key=lambda lap: lap.microseconds))
         except Skipped as reason:
             self.notes.append(f"{who}'s {method} is left out: {reason}")
