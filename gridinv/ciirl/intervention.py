@@ -34,7 +34,7 @@ _EXACT_PASSES = (4, 1)
 
 @dataclass(frozen=True)
 class Choice:
-    """A state and a regime, with their log prior probability.
+    """A state, with the log prior probability of it and a regime.
 
     Attributes:
         states: How many states there are.
@@ -42,7 +42,6 @@ class Choice:
     """
 
     state: int
-    regime: int
     log_prior: float
     states: int
     widest: bool
@@ -118,7 +117,6 @@ def intervene(
         states=evidence[:, None].masked_fill(others, IMPOSSIBLE),
         best=evidence,
         state=evidence.new_full(evidence.shape, choice.state),
-        regime=evidence.new_full(evidence.shape, choice.regime),
         message=settings.message(pull - bent, t, t_variance, curvature) if listen else t[:, :0],
         fits=fits,
         settled=settled,

@@ -241,6 +241,7 @@ class CIIRL(nn.Module):
                 own = (table, None if rows is None else rows[run])
                 which = option.clamp(max=0) if rows is None else None
                 sample.runner(mixing, which, [own, (part[run], None)], own)
+            del part  # before the next is made
         return Posterior(table, where)
 
     def encoder(self, state: int, regime: int) -> Encoder:
@@ -266,7 +267,7 @@ class CIIRL(nn.Module):
 
     def _choice(self, state: int, regime: int) -> Choice:
         widest = regime == self.widest and len(self._log_prior[0]) > 1
-        return Choice(state, regime, self._log_prior[state][regime], len(self._log_prior), widest)
+        return Choice(state, self._log_prior[state][regime], len(self._log_prior), widest)
 
     def _intervening(self, exact: bool, listen: bool, number: int) -> Callable[..., Tensor]:
         state, regime = divmod(number, len(self._log_prior[0]))

@@ -144,13 +144,16 @@ class Model:
 
         Args:
             wait: With False, no call after the first waits for the GPU. That takes float32 and no
-                gradients, and a snapshot that lacks more than 16 readings is `failed`.
+                gradients, and at most 16 missing or rejected readings in a snapshot.
         """
         if self.method == "wls":
             raise OptionError("The method wls does not run in torch. Train with ciirl or dipdnn.")
         if dtype not in (torch.float32, torch.float64):
             raise OptionError(f"{dtype} cannot resolve a voltage. Use torch.float32 or float64.")
-        return EstimatorModule(LearnedEngine(self._knowledge, dtype, self._device, wait))
+        if not wait and dtype != torch.float32:
+            raise OptionError(f"wait=False takes torch.float32, not {dtype}.")
+        with torch.inference_mode(False):  # or it could give no gradients later
+            return EstimatorModule(LearnedEngine(self._knowledge, dtype, self._device, wait))
 
     def save(self, path: str | Path) -> None:
         """Write the model, with its grid and sensors, to one safetensors file."""

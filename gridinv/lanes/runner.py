@@ -98,7 +98,10 @@ class Runner:
                 wanted = [k for k, own in tasks.ranges.items() if len(own) >= self.fewest]
         done = self._compiled(family, wanted, tasks, tables) if wanted else ()
         if not self.waits and len(done) < family.size:
-            raise OptionError("This cannot be compiled, so it has to wait. Leave out wait=False.")
+            raise OptionError(
+                "wait=False needs llvmlite, a CPU or an NVIDIA GPU, and a model small enough to be "
+                "compiled whole. Leave it out."
+            )
         for number in tasks.ranges if self.waits else ():
             if number not in done:
                 in_torch(family.member(number), tasks.of(number), inputs, into)

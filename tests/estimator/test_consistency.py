@@ -150,6 +150,19 @@ def test_the_modules_gradients_equal_finite_differences(toy_model, shift, flaw):
     assert (slope[4] == 0) == (flaw != "none")
 
 
+def test_a_rejected_reading_leaves_the_gradients_that_a_gap_would(ieee123_model):
+    with torch.inference_mode():
+        module = ieee123_model.module()
+    x, slopes = torch.tensor(trial(ieee123_model, "none", 30).readings.values[:6]), []
+    for value in (99, torch.nan):
+        own = x.clone()
+        own[range(6), [4, 6, 8, 10, 16, 20]] = value
+        out = module(own.requires_grad_())
+        assert out.status.tolist() == [int(value == 99)] * 6
+        slopes += torch.autograd.grad(out.vm_pu.sum(), own)
+    assert_allclose(*slopes, equal_nan=False)
+
+
 def test_a_failed_snapshot_does_not_spoil_the_gradients_of_the_others(toy_model):
     x = torch.tensor(trial(toy_model, "none", 30).readings.values[:3])
     x[1] = torch.nan
@@ -160,5 +173,7 @@ def test_a_failed_snapshot_does_not_spoil_the_gradients_of_the_others(toy_model)
 def test_the_module_refuses_what_it_cannot_do(toy_model, train_once):
     with pytest.raises(ReadingError, match=r"\(snapshots, 12\)"):
         toy_model.module()(torch.ones(12))
+    with pytest.raises(OptionError, match="float32"):
+        toy_model.module(torch.float64, wait=False)
     with pytest.raises(OptionError, match="wls"):
         train_once("ieee8", method="wls").module()

@@ -16,8 +16,8 @@ from gridinv.estimator.outcome import OK
 
 # On a GPU, batches of about these many snapshots times columns follow the year.
 _GPU_VALUES = (2**27, 2**29)
-# A value takes at most this many bytes of the card's memory.
-_BYTES_A_VALUE = 96
+# A value is given this many bytes of the card's free memory, about twice what it takes.
+_BYTES_A_VALUE = 128
 _MILLIONS = 20
 
 
@@ -27,7 +27,7 @@ def table(subject: Subject, year: Trial) -> Table:
     readings /= readings.new_tensor([sensor.scale for sensor in subject.sensors])
     counts, on_gpu = [len(readings)], device.type == "cuda"
     if on_gpu:
-        most = torch.cuda.get_device_properties(device).total_memory // _BYTES_A_VALUE
+        most = torch.cuda.mem_get_info(device)[0] // _BYTES_A_VALUE
         width = max(len(subject.grid.shown), len(subject.sensors))
         counts += [subject.options.size(min(values, most) // width) for values in _GPU_VALUES]
     judged = on_gpu and len(subject.sensors) <= len(subject.grid.shown) and not subject.unbalanced
