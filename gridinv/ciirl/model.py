@@ -6,10 +6,9 @@ The sum runs over the values of Zs that the encoder q(Zs | X) proposes. The weig
 decoder, which is the same in every domain, so they stay right where the encoder has shifted.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +16,7 @@ from torch import Tensor, nn
 from gridinv.ciirl.decoder import Decoder
 from gridinv.ciirl.encoder import HEAVY_TAILS, Encoder, Marginal
 from gridinv.ciirl.intervention import Choice, glance, intervene
+from gridinv.ciirl.options import at_most, rounds
 from gridinv.ciirl.posterior import IMPOSSIBLE, Posterior, columns, mix, table_width
 from gridinv.ciirl.proposal import FEATURES, RegimeProposal, StateProposal
 from gridinv.ciirl.sample import Sample
@@ -35,8 +35,6 @@ _GLANCE_MARGIN = 60.0
 _CLUSTERS_A_STATE, _CLUSTERS_IF_PROJECTED, _MOST_CLUSTERS = 5, 7, 128
 # Samples that are weighed under every state to name the clusters.
 _NAMING_A_CLUSTER = 120
-# The values that are held at once to be mixed in: on a CPU, and elsewhere.
-_MIXED_AT_ONCE, _MIXED_AT_ONCE_ELSEWHERE = 2**23, 2**28
 
 
 class CIIRL(nn.Module):
@@ -147,17 +145,17 @@ class CIIRL(nn.Module):
             gaps = sample.gaps > 0
             tried |= gaps[:, None] & (weight > _WORTH_TRYING_WITH_GAPS)
             tried[:, 0] |= gaps
-        return self._at_most(tried, weight, _MOST_TRIED)
+        return at_most(sample.runner, tried, weight, _MOST_TRIED)
 
     def _weigh_states(self, values: Tensor) -> Tensor:
         return self.clusters(values, self.state_prior).nan_to_num(1)
 
     def sift(self, sample: Sample, tried: Tensor) -> Tensor:
         """`tried` less the states that a glance rules out, so that they need not be built."""
-        if sample.kind is None and not self.runner.may_exceed(tried, len(sample)):
+        if sample.kind is None and not sample.runner.may_exceed(tried, len(sample)):
             return tried
         several = tried.sum(1, keepdim=True) > 1
-        rows = self.runner.narrow(several[:, 0])
+        rows = sample.runner.narrow(several[:, 0])
         own = tried[rows]
         looks = self.glance(sample, rows, own & several[rows])
         score = looks[:, :, :2].sum(2).nan_to_num(IMPOSSIBLE).where(own, -torch.inf)
@@ -173,7 +171,7 @@ class CIIRL(nn.Module):
         evidence, relief, culprit = self.glance(sample).unbind(2)
         score = (evidence + relief).nan_to_num(IMPOSSIBLE)
         best, state = score.max(1, keepdim=True)
-        tried = self._at_most(score >= best - _GLANCE_MARGIN, score, most)
+        tried = at_most(sample.runner, score >= best - _GLANCE_MARGIN, score, most)
         tried[:, 0] = True
         return tried, culprit.gather(1, state)[:, 0]
 
@@ -230,11 +228,11 @@ class CIIRL(nn.Module):
         options = torch.cat([tried, tried], dim=1) if twice else tried
         some, first = options.max(1)
         answer(first if sample.kind is None else first.where(some, -1), None, (table, None))
-        if sample.kind is None and not self.runner.may_exceed(options, len(sample)):
+        if sample.kind is None and not sample.runner.may_exceed(options, len(sample)):
             return Posterior(table, where)
         later = options.scatter(1, first[:, None], False)
         mixing = Family(("mix", listen), lambda _: partial(mix, where))
-        for option, rows, runs in self._rounds(later, table):
+        for option, rows, runs in rounds(sample.runner, later, table.shape[1]):
             part = new_table(len(option), table.shape[1], table)
             answer(option, rows, (part, None))
             for run in runs:
@@ -299,29 +297,3 @@ class CIIRL(nn.Module):
         family = Family(("regimes", twice), likeliest, states)
         sample.runner(family, option, [(sample.values.detach(), rows)], (table, None))
         return table.view(-1).long().add_(option, alpha=regimes)
-
-    def _rounds(
-        self, options: Tensor, table: Tensor
-    ) -> Iterator[tuple[Tensor, Tensor | None, list[slice]]]:
-        """Tasks for a mask (samples, options): each one's option and sample, and runs of them
-        in which no sample comes twice."""
-        if not self.runner.waits:
-            for k in range(1, options.shape[1]):
-                yield torch.where(options[:, k], k, -1), None, [slice(None)]
-        elif options.any():
-            room = _MIXED_AT_ONCE if table.is_cpu else _MIXED_AT_ONCE_ELSEWHERE
-            for tasks in options.T.nonzero().split(max(room // table.shape[1], 1)):
-                option, rows = tasks.T.contiguous()
-                ends = option.unique_consecutive(return_counts=True)[1].cumsum(0).tolist()
-                yield option, rows, [slice(*pair) for pair in pairwise([0, *ends])]
-
-    def _at_most(self, tried: Tensor, score: Tensor, most: int) -> Tensor:
-        """`tried`, cut to the best few in each row."""
-        if tried.shape[1] > most and len(rows := self.runner.narrow(tried.sum(1) > most)):
-            best = (
-                score[rows]
-                .where(tried[rows], -torch.inf)
-                .argsort(dim=1, descending=True, stable=True)
-            )
-            tried[rows] = tried[rows].scatter(1, best[:, most:], False)
-        return tried
