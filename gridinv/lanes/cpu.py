@@ -6,14 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from math import ceil
 from threading import Lock
+from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import binding
+from llvmlite import binding, ir
 from torch import Tensor
 
 from gridinv.lanes.machine import ARGUMENTS, Layout, Machine
 from gridinv.lanes.tasks import Tasks
+from gridinv.lanes.writer import FLOAT, WORD
 
 _COMPILING = Lock()
 binding.initialize_native_target()
@@ -22,8 +24,8 @@ _FEATURES = binding.get_host_cpu_features()
 
 # The samples in a register, and the results of a product that the CPU's own registers can hold.
 LANES, _TILE = (32, 12) if _FEATURES.get("avx512f") else (16, 6)
-# A machine with fewer lanes runs a program in about half the time.
-_FEW_LANES = 8
+# A machine with one lane does about this many samples while the other does a block.
+_LONE_A_BLOCK = 3
 # Starting a thread pays once it has this many operations to do on whole registers.
 _WORK_A_THREAD = 1_500_000
 
@@ -39,10 +41,10 @@ class Processor:
     def run(
         self, programs: Tensor, registers: int, work: int, tasks: Tasks, tables: Sequence[int]
     ) -> None:
-        few = many = 0
-        for own in tasks.ranges.values():
-            few, many = few + ceil(len(own) / _FEW_LANES), many + ceil(len(own) / LANES)
-        lanes, blocks = (_FEW_LANES, few) if few < 2 * many else (LANES, many)
+        counts = list(map(len, tasks.ranges.values()))
+        lanes, blocks = LANES, sum(ceil(count / LANES) for count in counts)
+        if sum(counts) <= _LONE_A_BLOCK * blocks:
+            lanes, blocks = 1, sum(counts)
         crews = max(min(blocks * work // _WORK_A_THREAD, blocks, torch.get_num_threads()), 1)
         size, run = 4 * lanes, _machine(lanes)
         room = torch.empty((crews * registers + 1) * size, dtype=torch.uint8)
@@ -57,6 +59,22 @@ class Processor:
             run(*shared, 0, crews, *tables)
 
 
+class _Lone(Machine):
+    """With one sample, the vector unit takes a tile's results side by side."""
+
+    def no_sums(self) -> list[Any]:
+        return [ir.VectorType(FLOAT, self.layout.tile)(None)]
+
+    def add_row(self, sums: list[Any], x: Any, address: Any) -> list[Any]:
+        kind, tile = sums[0].type, self.layout.tile
+        weights = self.b.load(self.pointer(kind, address), align=4)
+        x = self.b.shuffle_vector(x, x, ir.VectorType(WORD, tile)(None))
+        return [self.call(f"llvm.fmuladd.v{tile}f32", kind, x, weights, sums[0])]
+
+    def results(self, sums: list[Any]) -> list[Any]:
+        return [self.b.extract_element(sums[0], WORD(j)) for j in range(self.layout.tile)]
+
+
 def _machine(lanes: int) -> Callable[..., None]:
     """The compiled function. It releases the interpreter's lock."""
     with _COMPILING:  # a second engine would replace the first, and free the code that it runs
@@ -65,7 +83,9 @@ def _machine(lanes: int) -> Callable[..., None]:
 
 @cache
 def _compiled(lanes: int) -> tuple[Callable[..., None], binding.ExecutionEngine]:
-    module = binding.parse_assembly(Machine(lanes, lanes, Processor.layout).text())
+    module = binding.parse_assembly(
+        (_Lone if lanes == 1 else Machine)(lanes, lanes, Processor.layout).text()
+    )
     target = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
         cpu=binding.get_host_cpu_name(), features=_FEATURES.flatten(), opt=2, jit=True
     )

@@ -16,6 +16,7 @@ import torch
 from llvmlite import binding, ir
 from torch import Tensor
 
+from gridinv.errors import OptionError
 from gridinv.lanes.machine import Layout, Machine
 from gridinv.lanes.tasks import Tasks
 from gridinv.lanes.writer import LONG, WORD
@@ -115,4 +116,6 @@ def _driver() -> ctypes.CDLL:
 
 def _call(name: str, *arguments: Any) -> None:
     if code := getattr(_driver(), name)(*arguments):
-        raise RuntimeError(f"The CUDA driver's {name} failed with error {code}.")
+        raise OptionError(
+            f"The GPU's driver failed in {name} with error {code}. Use the device cpu."
+        )

@@ -100,6 +100,18 @@ class Machine(Writer):
         """One row of a tile."""
         return [self.read(FLOAT, address, j) for j in range(self.layout.tile)]
 
+    def no_sums(self) -> list[Any]:
+        """A tile's sums at the start."""
+        return [self.vector(None)] * self.layout.tile
+
+    def add_row(self, sums: list[Any], x: Any, address: Any) -> list[Any]:
+        """The sums, plus x times the row of weights at an address."""
+        pairs = zip(self.weights(address), sums, strict=True)
+        return [self.do("llvm.fmuladd", x, self.spread(weight), total) for weight, total in pairs]
+
+    def results(self, sums: list[Any]) -> list[Any]:
+        return sums
+
     def text(self) -> str:
         """The function. The crews take the blocks of tasks in turn."""
         b, launch = self.b, self.launch
@@ -192,16 +204,13 @@ class Machine(Writer):
         tile, stride = self.layout
         sources, weights = self.at(step.words, step.count, 4 * tile), self.at(step.data, step.size)
         with self._items(step) as k:
-            ends, sums = self.at(step.data, k), [self.vector(None)] * tile
+            ends, sums = self.at(step.data, k), self.no_sums()
             with self.loop(self.word(ends), self.word(ends, 1), stride, sums) as first:
                 own, rows = self.at(sources, first), self.at(weights, first, 4 * tile)
                 for row, x in enumerate([self._value(own, j) for j in range(stride)]):
-                    for j, weight in enumerate(self.weights(self.at(rows, row, 4 * tile))):
-                        sums[j] = self.do("llvm.fmuladd", x, self.spread(weight), sums[j])
-            results = self.at(step.words, k, 4 * tile)
-            for total, place in zip(
-                sums, [self._register(results, j) for j in range(tile)], strict=True
-            ):
+                    sums[:] = self.add_row(sums, x, self.at(rows, row, 4 * tile))
+            places = [self._register(self.at(step.words, k, 4 * tile), j) for j in range(tile)]
+            for total, place in zip(self.results(sums), places, strict=True):
                 self.write(total, place)
 
     def _eliminate(self, _: str, step: _Instruction) -> None:

@@ -111,9 +111,10 @@ STRUCTURED = {
 FUNCTIONS = ELEMENTWISE | STRUCTURED
 
 
+@pytest.mark.parametrize("rows", [2, 101])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_an_operation_equals_torch(name):
-    x, y = random(101, WIDTH), random(101, WIDTH, seed=1)
+def test_an_operation_equals_torch(name, rows):
+    x, y = random(rows, WIDTH), random(rows, WIDTH, seed=1)
     expected = FUNCTIONS[name](x, y).float()
     assert_close(compiled(FUNCTIONS[name], x, y), expected, rtol=1e-5, atol=1e-5, equal_nan=True)
 
