@@ -84,6 +84,8 @@ def main(args: Sequence[str] | None = None) -> None:
     status: list[int] = []
     if args is None:  # the process is gridinv's own
         atexit.register(_leave, status)
+        # numpy's idle threads would spin for a tenth of a second on the cores that torch needs.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
     for stream in (sys.stdin, sys.stdout):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8")  # as in files, whatever the locale

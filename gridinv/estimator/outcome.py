@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -109,7 +109,7 @@ class Outcome:
         """The full solution of these rows, block by block, each in its likeliest domain."""
         answer = self.answer
         for k in np.unique(answer.state[rows]):
-            network = Network(self.knowledge.grid, self.knowledge.domains[k].closed)
+            network = _meters(self.knowledge, k).network
             alike = rows[answer.state[rows] == k]
             step = max(_STATE_VALUES // network.variables.size, 1)
             for block in np.split(alike, range(step, len(alike), step)):
@@ -123,8 +123,13 @@ class Outcome:
         """What each rejected reading should have been."""
         rows, sensors, _ = self.rejected
         values = np.full(len(rows), np.nan)
-        for block, network, x in self.states(np.unique(rows)):
-            read = Meters(network, self.knowledge.sensors).read(x, self.y[block])
+        for block, _, x in self.states(np.unique(rows)):
+            read = _meters(self.knowledge, self.answer.state[block[0]]).read(x, self.y[block])
             inside = np.isin(rows, block)
             values[inside] = read[np.searchsorted(block, rows[inside]), sensors[inside]]
         return values + self.knowledge.bias[sensors]
+
+
+@lru_cache(maxsize=2)  # each block of a long file asks again, and mostly for the same domain
+def _meters(knowledge: Knowledge, domain: int) -> Meters:
+    return Meters(Network(knowledge.grid, knowledge.domains[domain].closed), knowledge.sensors)

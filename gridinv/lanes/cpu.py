@@ -24,8 +24,6 @@ _FEATURES = binding.get_host_cpu_features()
 
 # The samples in a register, and the results of a product that the CPU's own registers can hold.
 LANES, _TILE = (32, 12) if _FEATURES.get("avx512f") else (16, 6)
-# A machine with one lane does about this many samples while the other does a block.
-_LONE_A_BLOCK = 3
 # Starting a thread pays once it has this many operations to do on whole registers.
 _WORK_A_THREAD = 1_500_000
 
@@ -41,10 +39,8 @@ class Processor:
     def run(
         self, programs: Tensor, registers: int, work: int, tasks: Tasks, tables: Sequence[int]
     ) -> None:
-        counts = list(map(len, tasks.ranges.values()))
-        lanes, blocks = LANES, sum(ceil(count / LANES) for count in counts)
-        if sum(counts) <= _LONE_A_BLOCK * blocks:
-            lanes, blocks = 1, sum(counts)
+        lanes = 1 if tasks.lone else LANES
+        blocks = sum(ceil(len(own) / lanes) for own in tasks.ranges.values())
         crews = max(min(blocks * work // _WORK_A_THREAD, blocks, torch.get_num_threads()), 1)
         size, run = 4 * lanes, _machine(lanes)
         room = torch.empty((crews * registers + 1) * size, dtype=torch.uint8)

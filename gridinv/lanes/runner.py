@@ -50,17 +50,16 @@ class Runner:
     def __init__(self, compiled: bool = True, waits: bool = True) -> None:
         self._enabled, self.waits = compiled and find_spec("llvmlite") is not None, waits
         self._shelves: dict[Hashable, Shelf] = {}
-        self._tracing, self.fewest = Lock(), 1
+        self._tracing, self.fewest, self._lone = Lock(), 1, False
 
     def for_batch(self, table: Tensor) -> "Runner":
         """One with the same programs, for all the work on a batch. A lone row is of a stream."""
-        if not (
-            self.waits and table.is_cpu and table.shape[0] > 1 and table.numel() < _SHORT_BATCH
-        ):
+        if not (self.waits and table.is_cpu and table.numel() < _SHORT_BATCH):
             return self
-        sparing = copy(self)
-        sparing.fewest = _WORTH_COMPILING
-        return sparing
+        own = copy(self)
+        own._lone = table.shape[0] == 1
+        own.fewest = 1 if own._lone else _WORTH_COMPILING
+        return own
 
     def compiles(self, table: Tensor) -> bool:
         return (
@@ -90,7 +89,7 @@ class Runner:
         table, rows = into
         if not (total := (table if rows is None else rows).shape[0]):
             return
-        tasks, tables = Tasks(which, total, family.size), [*inputs, into]
+        tasks, tables = Tasks(which, total, family.size, self._lone), [*inputs, into]
         wanted: Collection[int] = ()
         if all(self.compiles(own) for own, _ in tables):
             wanted = range(family.size)

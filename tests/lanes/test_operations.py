@@ -32,11 +32,12 @@ M, ROW = random(WIDTH, 29, seed=7), random(WIDTH, seed=8)
 
 
 def compiled(function, *tables):
-    """A runner that may not wait refuses to fall back on torch."""
     width = trace(function, [t.shape[1] for t in tables], LAYOUT).width
     out = torch.full((len(tables[0]), width), 12345.0, device=DEVICE)
     inputs = [(table.to(DEVICE), None) for table in tables]
-    Runner(waits=False)(Family("test", lambda _: function), None, inputs, (out, None))
+    runner = Runner().for_batch(out) if len(out) == 1 else Runner()
+    runner(Family("test", lambda _: function), None, inputs, (out, None))
+    assert runner._shelves["test"].fits == {0: True}
     return out.cpu()
 
 
@@ -111,7 +112,7 @@ STRUCTURED = {
 FUNCTIONS = ELEMENTWISE | STRUCTURED
 
 
-@pytest.mark.parametrize("rows", [2, 101])
+@pytest.mark.parametrize("rows", [1, 101])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_an_operation_equals_torch(name, rows):
     x, y = random(rows, WIDTH), random(rows, WIDTH, seed=1)
