@@ -95,7 +95,8 @@ class GridDecoder:
 def _sparse(matrix: sparse.sparray) -> Tensor:
     own = matrix.tocoo()
     places = torch.from_numpy(np.stack([own.row, own.col]))
-    return torch.sparse_coo_tensor(places, own.data, own.shape, check_invariants=True)
+    with torch.sparse.check_sparse_tensor_invariants():  # torch warns unless it is told
+        return torch.sparse_coo_tensor(places, own.data, own.shape)
 
 
 class Guess:
