@@ -69,7 +69,7 @@ class StateProposal(nn.Module):
         pooled = torch.atleast_2d(torch.cov(readings.T)) + 0.1 * identity
         projection = _projection(usual.to(pooled), pooled, list(telling))
         found = Clusters.fit((readings - centre) @ projection, clusters, progress)
-        tensors = {"centre": centre, "projection": projection, "root": _inverse_root(pooled)}
+        tensors = {"centre": centre, "projection": projection, "root": inverse_root(pooled).T}
         tensors |= {f"clusters.{name}": tensor for name, tensor in found.state_dict().items()}
         return cls(tensors | {"table": centre.new_ones(len(found), 1)})
 
@@ -133,7 +133,7 @@ class RegimeProposal:
         average = torch.einsum("r,rij->ij", prior.to(spread), torch.stack(covariances))
         axes = torch.linalg.eigh(average).eigenvectors[:, -_REGIME_FEATURES:]
         noise = _REGIME_NOISE**2 * torch.eye(axes.shape[1])
-        whiten = [_inverse_root(axes.T @ covariance @ axes + noise) for covariance in covariances]
+        whiten = [inverse_root(axes.T @ covariance @ axes + noise).T for covariance in covariances]
         shift = torch.cat([-c @ axes @ w for c, w in zip(centres, whiten, strict=True)])
         sharpness = torch.stack([w.diagonal().log().sum() for w in whiten])
         self.usual = centres[int(prior.argmax())].to(prior)
@@ -153,7 +153,7 @@ class RegimeProposal:
 
 def _projection(usual: Tensor, pooled: Tensor, telling: list[int]) -> Tensor:
     """The map from readings to features."""
-    whiten = _inverse_root(usual)
+    whiten = inverse_root(usual).T
     directions = whiten @ torch.linalg.eigh(whiten.T @ pooled @ whiten).eigenvectors
     if len(usual) <= FEATURES or not 0 < len(telling) <= 2 * FEATURES:
         return directions[:, -FEATURES:]
@@ -161,8 +161,3 @@ def _projection(usual: Tensor, pooled: Tensor, telling: list[int]) -> Tensor:
     chosen = sorted(telling, key=lambda k: -float(spread[k]))[: FEATURES - _DIRECTIONS]
     single = torch.eye(len(usual)).to(usual)[:, chosen] / spread[chosen]
     return torch.cat([single, directions[:, -_DIRECTIONS:]], dim=1)
-
-
-def _inverse_root(covariance: Tensor) -> Tensor:
-    """The triangular R with R Rᵀ = covariance⁻¹."""
-    return inverse_root(covariance).T

@@ -48,7 +48,7 @@ class Sample:
         if runner.waits and not math.isnan(readings.detach().sum()):
             return cls(runner, readings, readings)
         gaps = readings.isnan().sum(1, dtype=torch.int32)
-        limits = _GAPS if runner.waits else _GAPS_UNSEEN
+        limits = _limits(runner)
         kind = sum((gaps > most for most in limits), torch.zeros_like(gaps))
         if runner.fewest > 1:  # few large groups are less work than many small ones
             kind = kind.max() * (kind > 0)
@@ -75,7 +75,7 @@ class Sample:
 
         `rows` says which sample each task is about.
         """
-        limits, size = _GAPS if self.runner.waits else _GAPS_UNSEEN, family.size
+        limits, size = _limits(self.runner), family.size
         inputs = [(table, rows) for table in (self.readings, *others)]
 
         def member(k: int) -> Callable[..., Tensor]:
@@ -96,6 +96,11 @@ class Sample:
             missing = self.readings[own if rows is None else rows[own]].isnan().numpy(force=True)
             for group, pattern in _alike(missing, max(into[0].shape[1], missing.shape[1])):
                 in_torch(partial(family.member(k % size), pattern), own[group], inputs, into)
+
+
+def _limits(runner: Runner) -> tuple[int, ...]:
+    """The numbers of gaps that `Sample.kind` counts along."""
+    return _GAPS if runner.waits else _GAPS_UNSEEN
 
 
 def _alike(missing: np.ndarray, width: int) -> Iterator[tuple[np.ndarray, Pattern]]:
