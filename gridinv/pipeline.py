@@ -13,7 +13,7 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
-from gridinv.estimator.model import SILENT, Model
+from gridinv.estimator.model import Model
 from gridinv.estimator.result import Result
 from gridinv.io.readings import Readings, iter_readings
 from gridinv.io.results import Target, estimates_writer
@@ -84,11 +84,11 @@ def estimate_blocks(
         for block, frame, own in _with_margins(blocks):
             began = perf_counter()
             with located(source):
-                result = _part(model.estimate(frame, smooth=smooth), own)
+                time, outcome = model._estimate(frame, smooth)
+            result = Result(outcome.take(own), time[own])
             tally.seconds += perf_counter() - began
             tally.add(result)
-            # The reader remarks on silent sensors itself, for the whole file.
-            tally.note(note for note in result.notes if not note.startswith(SILENT))
+            tally.note(result.notes)
             if write:
                 write(result)
             if each:
@@ -124,8 +124,3 @@ def _remembered(frame: pd.DataFrame, margin: int) -> pd.DataFrame:
         column = frame.iloc[:, k].to_numpy()
         keep[np.flatnonzero((column != level[k]) & ~np.isnan(column))[-_LAST_MOVES:]] = True
     return frame[keep].iloc[-_MOST_REMEMBERED:]
-
-
-def _part(result: Result, own: slice) -> Result:
-    """Some consecutive snapshots of a result."""
-    return Result(result._outcome.take(own), result._time[own])

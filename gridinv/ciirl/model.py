@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from gridinv.ciirl.decoder import Decoder
 from gridinv.ciirl.encoder import HEAVY_TAILS, Encoder, Marginal
 from gridinv.ciirl.intervention import Choice, glance, intervene
-from gridinv.ciirl.options import at_most, rounds
-from gridinv.ciirl.posterior import IMPOSSIBLE, Posterior, columns, mix, table_width
+from gridinv.ciirl.options import at_most, neighbours, rounds
+from gridinv.ciirl.posterior import IMPOSSIBLE, Columns, Posterior, columns, mix, table_width
 from gridinv.ciirl.proposal import FEATURES, RegimeProposal, StateProposal
 from gridinv.ciirl.sample import Sample
 from gridinv.ciirl.settings import Setting, Settings
@@ -101,8 +101,10 @@ class CIIRL(nn.Module):
         report(1)
 
     def forward(self, readings: Tensor, *, listen: bool = False) -> Posterior:
+        """With `listen`, the samples are in time order, and the answer is ready for smoothing."""
         sample = self.prepare(readings)
-        return self.do(sample, self.sift(sample, self.propose(sample)), listen=listen)
+        tried = self.sift(sample, self.propose(sample))
+        return self.do(sample, neighbours(tried) if listen else tried, listen=listen)
 
     @property
     def clusters(self) -> StateProposal:
@@ -214,7 +216,8 @@ class CIIRL(nn.Module):
         """
         states, regimes, values = len(self._log_prior), len(self._log_prior[0]), self.settings.width
         where = columns(*self.decoder.widths, values, states, values * listen)
-        table = into.table if into else new_table(len(sample), table_width(where), sample.values)
+        posterior = into or self._unanswered(sample, where)
+        table = posterior.table
         twice = exact and given is None and regime is None and regimes > 1
         member = partial(self._intervening, exact, listen)
         family = Family(("do", exact, listen, given is None), member, states * regimes)
@@ -229,7 +232,7 @@ class CIIRL(nn.Module):
         some, first = options.max(1)
         answer(first if sample.kind is None else first.where(some, -1), None, (table, None))
         if sample.kind is None and not sample.runner.may_exceed(options, len(sample)):
-            return Posterior(table, where)
+            return posterior
         later = options.scatter(1, first[:, None], False)
         mixing = Family(("mix", listen), lambda _: partial(mix, where))
         for option, rows, runs in rounds(sample.runner, later, table.shape[1]):
@@ -240,7 +243,7 @@ class CIIRL(nn.Module):
                 which = option.clamp(max=0) if rows is None else None
                 sample.runner(mixing, which, [own, (part[run], None)], own)
             del part  # before the next is made
-        return Posterior(table, where)
+        return posterior
 
     def encoder(self, state: int, regime: int) -> Encoder:
         """q(Zc | X, Zs), which is built when it is first needed."""
@@ -262,6 +265,15 @@ class CIIRL(nn.Module):
     def widest(self) -> int:
         """The regime that rules out least."""
         return self.regimes(0).widest
+
+    def _unanswered(self, sample: Sample, where: Columns) -> Posterior:
+        """Room for the answers. A sample that is left alone has failed, and gets no second look."""
+        room = Posterior(new_table(len(sample), table_width(where), sample.values), where)
+        if sample.kind is not None:
+            alone = sample.kind < 0
+            for part, value in ((room.state, 0), (room.evidence, IMPOSSIBLE), (room.sound, 1)):
+                part.masked_fill_(alone, value)
+        return room
 
     def _choice(self, state: int, regime: int) -> Choice:
         widest = regime == self.widest and len(self._log_prior[0]) > 1

@@ -47,3 +47,12 @@ def at_most(runner: Runner, options: Tensor, score: Tensor, most: int) -> Tensor
         worst = own.argsort(dim=1, descending=True, stable=True)[:, most:]
         options[rows] = options[rows].scatter(1, worst, False)
     return options
+
+
+def neighbours(tried: Tensor) -> Tensor:
+    """Add to each sample's states the normal one, and those of the samples next to it."""
+    wider = tried.clone()
+    wider[1:] |= tried[:-1]
+    wider[:-1] |= tried[1:]
+    wider[:, 0] = True
+    return wider

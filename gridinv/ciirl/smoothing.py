@@ -25,15 +25,6 @@ _HANDICAP = 2.0  # nats
 _FLOOR = 1e-30
 
 
-def neighbours(tried: Tensor) -> Tensor:
-    """Add to each sample's states the normal one, and those of the samples next to it."""
-    wider = tried.clone()
-    wider[1:] |= tried[:-1]
-    wider[:-1] |= tried[1:]
-    wider[:, 0] = True
-    return wider
-
-
 def smooth(model: CIIRL, posterior: Posterior, phase: np.ndarray) -> tuple[Tensor, Tensor]:
     """The probabilities of the states and settings, given all the samples in their order.
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from gridinv.ciirl.model import CIIRL
-from gridinv.ciirl.posterior import DIVERGED, IMPOSSIBLE, Posterior
+from gridinv.ciirl.posterior import DIVERGED, Posterior
 from gridinv.ciirl.proposal import StateProposal
 from gridinv.ciirl.robust import Review, review
-from gridinv.ciirl.smoothing import neighbours, smooth
+from gridinv.ciirl.smoothing import smooth
 from gridinv.estimator.alarms import IdleLines, Undecided
 from gridinv.estimator.answer import Answer
 from gridinv.estimator.decoder import GridDecoder
@@ -73,22 +73,12 @@ class LearnedEngine:
         self, scaled: Tensor, phase: Indices | None = None
     ) -> tuple[Posterior, Review | None]:
         """All of the pipeline that runs on tensors. `phase` is as for `Engine.solve`."""
-        ciirl, smoothed = self.ciirl, phase is not None
         with full_precision(scaled.device):
-            sample = ciirl.prepare(scaled)
-            tried = ciirl.sift(sample, ciirl.propose(sample))
-            posterior = ciirl.do(sample, neighbours(tried) if smoothed else tried, listen=smoothed)
-            if sample.kind is not None and not ciirl.runner.waits:  # some may have too many gaps
-                for part, value in (
-                    (posterior.state, 0),
-                    (posterior.evidence, IMPOSSIBLE),
-                    (posterior.sound, 1),
-                ):
-                    part.masked_fill_(sample.kind < 0, value)
-            second = review(ciirl, scaled, posterior)
+            posterior = self.ciirl(scaled, listen=phase is not None)
+            second = review(self.ciirl, scaled, posterior)
             if phase is not None:
                 self._smooth(scaled, posterior, second, phase)
-            self._undecided(ciirl.runner, posterior, second)
+            self._undecided(self.ciirl.runner, posterior, second)
         return posterior, second
 
     def _smooth(

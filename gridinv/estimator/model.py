@@ -26,8 +26,6 @@ from gridinv.estimator.times import minutes, time_order
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
 
-SILENT = "There are no readings of"
-
 
 class Snapshot:
     """One estimate, with no pandas. Arrays have an entry for each of `Grid.labels`.
@@ -112,19 +110,10 @@ class Model:
             readings: A row a snapshot and a column a sensor; or long, as time, name and value.
             smooth: Let neighbouring snapshots inform the switches, taps and capacitors.
         """
-        sensors = self._knowledge.sensors
-        time, values = align(readings, sensors, self.grid)
-        if not len(values):
-            raise ReadingError("The readings have no rows. Give at least one snapshot.")
-        held = len(values) * (4 * len(self.grid.shown) + self.grid.layout.size)
-        limits.VALUES.check(held, "The result")
-        order, phase = time_order(time), minutes(time) if smooth else None
-        if phase is not None and not isinstance(order, slice):
-            outcome = self._solve(values[order], slice(None), phase[order]).take(np.argsort(order))
-        else:
-            outcome = self._solve(values, order, phase)
-        if np.isnan(values[0]).any() and (silent := unread(values, sensors)):
-            note = f"{SILENT} {listing(map(repr, silent))}."
+        time, outcome = self._estimate(readings, smooth)
+        values = outcome.readings
+        if np.isnan(values[0]).any() and (silent := unread(values, self._knowledge.sensors)):
+            note = f"There are no readings of {listing(map(repr, silent))}."
             outcome = replace(outcome, notes=(*outcome.notes, note))
         return Result(outcome, time)
 
@@ -164,6 +153,18 @@ class Model:
         if self.method == "wls":
             return ClassicalEngine(self._knowledge)
         return LearnedEngine(self._knowledge, torch.float32, self._device)
+
+    def _estimate(self, readings: pd.DataFrame, smooth: bool) -> tuple[pd.Index, Outcome]:
+        """The times and the outcome, with no note that would hold only of a whole history."""
+        time, values = align(readings, self._knowledge.sensors, self.grid)
+        if not len(values):
+            raise ReadingError("The readings have no rows. Give at least one snapshot.")
+        held = len(values) * (4 * len(self.grid.shown) + self.grid.layout.size)
+        limits.VALUES.check(held, "The result")
+        order, phase = time_order(time), minutes(time) if smooth else None
+        if phase is None or isinstance(order, slice):
+            return time, self._solve(values, order, phase)
+        return time, self._solve(values[order], slice(None), phase[order]).take(np.argsort(order))
 
     def _solve(self, values: Reals, order: Indices | slice, phase: Indices | None) -> Outcome:
         screened = self._screen(values, self._engine, order)
