@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+import torch
 
 from gridinv.estimator.outcome import SUSPECT, Outcome
 from gridinv.physics.arrays import Indices, Reals
@@ -30,7 +30,7 @@ class Positions:
 
 
 def domain_probability(outcome: Outcome) -> Reals:
-    return softmax(outcome.answer.evidence.astype(float), axis=1)
+    return torch.from_numpy(outcome.answer.evidence.astype(float)).softmax(1).numpy()
 
 
 def switch_positions(outcome: Outcome) -> Positions:
@@ -53,8 +53,9 @@ def device_positions(outcome: Outcome, kind: str) -> Positions:
     for k, setting in zip(known.moving, known.settings, strict=True):
         own = outcome.answer.settings[:, start : start + setting.highest - setting.lowest + 1]
         start += own.shape[1]
-        probability[:, k] = own.max(1)
-        position[:, k] += np.where(np.isnan(probability[:, k]), 0, own.argmax(1) + setting.lowest)
+        best = own.argmax(1)
+        probability[:, k] = own[np.arange(count), best]
+        position[:, k] += np.where(np.isnan(probability[:, k]), 0, best + setting.lowest)
     part = slice(None, len(known.grid.taps)) if kind == "tap" else slice(len(known.grid.taps), None)
     names = [device.name for device in known.grid.devices[part]]
     return _told(outcome, kind, names, normal[part], position[:, part], probability[:, part])

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from gridinv import limits
 from gridinv.errors import ModelError, OptionError, ReadingError, listing
 from gridinv.estimator.answer import Engine
-from gridinv.estimator.classical import ClassicalEngine
 from gridinv.estimator.devices import choose_device
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.learned import LearnedEngine
@@ -151,6 +150,8 @@ class Model:
     @cached_property
     def _engine(self) -> Engine:
         if self.method == "wls":
+            from gridinv.estimator.classical import ClassicalEngine  # loads scipy.special
+
             return ClassicalEngine(self._knowledge)
         return LearnedEngine(self._knowledge, torch.float32, self._device)
 
