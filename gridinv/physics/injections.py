@@ -27,8 +27,9 @@ class Injections:
         self._admittance = np.conj([*admittances, *(shunt.admittance[0, 0] for shunt in shunts)])
         self._shunted = slice(len(grid.loads), len(grid.loads) + len(self._admittance))
         self._between = np.flatnonzero(self._second < count)
-        ends = sparse.eye_array(count + 1, count, format="csr")
-        self._to_first, self._to_second = ends[self._first], ends[self._second[self._between]]
+        ends = sparse.eye_array(count, count + 1, format="csr")
+        self._to_first = ends[:, self._first]
+        self._to_second = ends[:, self._second[self._between]]
 
     def __call__(self, vm: Reals, va_degree: Reals, y: Reals, supplied: Phasors) -> Phasors:
         """P + jQ, (snapshots, nodes shown). A dead node has NaN for its voltage, and draws 0."""
@@ -37,15 +38,17 @@ class Injections:
         def voltage(columns: np.ndarray) -> Phasors:
             known = np.minimum(columns, vm.shape[1] - 1)
             v = vm[:, known] * np.exp(1j * np.radians(va_degree[:, known]))
-            return np.nan_to_num(v) * (columns == known)
+            return np.where(np.isnan(v) | (columns != known), 0, v)
 
         shunted = np.abs(voltage(self._first[self._shunted]) - voltage(self._second[self._shunted]))
         shunted = shunted**2 * self._admittance
         shunted[:, : len(self._bank)] *= y[:, at.capacitors][:, self._bank]
         power = np.hstack([y[:, at.p] + 1j * y[:, at.q], shunted, -supplied])
-        # One current flows in at the first end of a port, and out at the second.
-        first, second = voltage(self._first[self._between]), voltage(self._second[self._between])
-        returned = power[:, self._between] * second / np.where(first == second, 1, first - second)
-        power[:, self._between] += returned
-        total = power @ self._to_first - returned @ self._to_second
-        return np.where(np.isnan(vm), 0, total)
+        given_back: Phasors | int = 0
+        if len(between := self._between):
+            # One current flows in at the first end of a port, and out at the second.
+            first, second = voltage(self._first[between]), voltage(self._second[between])
+            returned = power[:, between] * second / np.where(first == second, 1, first - second)
+            power[:, between] += returned
+            given_back = self._to_second @ returned.T
+        return np.where(np.isnan(vm), 0, (self._to_first @ power.T - given_back).T)

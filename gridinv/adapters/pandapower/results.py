@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from math import sqrt
 from typing import Any
 
@@ -17,6 +18,25 @@ _Series = Callable[[], Reals]
 
 _COLUMNS = {"v": "vm_{}pu", "va": "va_{}degree", "p": "p_{}mw", "q": "q_{}mvar", "i": "i_{}ka"}
 
+Column = tuple[str, str]
+"""A table of the network, and one of its columns."""
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A series that adds up cells, each given by its sign, its column and its place in `values`.
+
+    An empty cell counts as `empty`.
+    """
+
+    terms: list[tuple[int, Column, int]]
+    values: dict[Column, Reals]
+    empty: float
+
+    def __call__(self) -> Reals:
+        cells = (sign * self.values[key][:, place] for sign, key, place in self.terms)
+        return sum((np.where(np.isnan(own), self.empty, own) for own in cells), np.zeros(1))
+
 
 class Results:
     """Records, snapshot by snapshot, the cells of `net` that the truth is made from.
@@ -27,7 +47,8 @@ class Results:
     def __init__(self, grid: Grid, net: Any, sensors: Sequence[Sensor], snapshots: int) -> None:
         Locator(grid).views(sensors)  # refuses those that do not fit
         self.grid, self.net, self.snapshots = grid, net, snapshots
-        self._cells: dict[tuple[str, str], dict[Label, int]] = defaultdict(dict)
+        self._cells: dict[Column, dict[Label, int]] = defaultdict(dict)
+        self._values: dict[Column, Reals] = {}
         self._found: dict[tuple[str, str], list[Any]] = defaultdict(list)
         self._named: dict[tuple[str, str], list[Any]] = defaultdict(list)
         elements: tuple[Load | Source | Branch, ...] = (*grid.loads, *grid.sources, *grid.branches)
@@ -44,7 +65,7 @@ class Results:
         self._drawn = [[self._load(load, q) for load in grid.loads] for q in "pq"]
         self._readings = [self._reading(sensor) for sensor in sensors]
         self._rows = {key: list(cells) for key, cells in self._cells.items()}
-        self._values = {key: np.empty((snapshots, len(rows))) for key, rows in self._rows.items()}
+        self._values |= {key: np.empty((snapshots, len(rows))) for key, rows in self._rows.items()}
 
     def record(self, snapshot: int) -> None:
         for (table, column), rows in self._rows.items():
@@ -65,19 +86,20 @@ class Results:
         """A sensor with no supply reads zero."""
         return np.nan_to_num(self._table(self._readings))
 
-    def _table(self, columns: list[_Series]) -> Reals:
+    def _table(self, columns: Sequence[_Series]) -> Reals:
         return np.reshape([series() for series in columns], (len(columns), self.snapshots)).T
 
-    def _cell(self, table: str, index: Label, quantity: str, side: str = "") -> _Series:
+    def _cell(self, table: str, index: Label, quantity: str, side: str = "") -> Sum:
         """A quantity on one side, or else the column of that name."""
         key = table, _COLUMNS.get(quantity, quantity).format(side and f"{side}_")
         place = self._cells[key].setdefault(index, len(self._cells[key]))
-        return lambda: self._values[key][:, place]
+        return Sum([(1, key, place)], self._values, np.nan)
 
-    def _sum(self, terms: list[tuple[int, _Series]]) -> _Series:
-        return lambda: sum(sign * np.nan_to_num(series()) for sign, series in terms) + np.zeros(1)
+    def _sum(self, parts: list[tuple[int, Sum]]) -> Sum:
+        terms = [(sign * own, key, place) for sign, part in parts for own, key, place in part.terms]
+        return Sum(terms, self._values, 0)
 
-    def _load(self, load: Load, quantity: str) -> _Series:
+    def _load(self, load: Load, quantity: str) -> Sum:
         """The power that a load draws."""
         if load.kind in FIXED_POWER:
             return self._cell("res_load", self._place[id(load)], quantity)
@@ -100,10 +122,10 @@ class Results:
         vm, kv = self._cell("res_bus", bus, "v"), self.net.bus.vn_kv[bus]
         return lambda: np.hypot(p(), q()) / (sqrt(3) * kv * vm())
 
-    def _power(self, parts: list[Any], bus: Label, quantity: str) -> _Series:
+    def _power(self, parts: list[Any], bus: Label, quantity: str) -> Sum:
         """The power of a bus or of an element at a bus, with the sign of its readings."""
 
-        def at_bus(kind: str, table: Any, sign: int) -> list[tuple[int, _Series]]:
+        def at_bus(kind: str, table: Any, sign: int) -> list[tuple[int, Sum]]:
             indices = table.index[table.bus == bus]
             return [(sign, self._cell(f"res_{kind}", index, quantity)) for index in indices]
 

@@ -1,16 +1,19 @@
 """What a model's sensors read in the caller's own network, after each of its power flows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from gridinv.adapters.pandapower.results import Results
+from gridinv.adapters.pandapower.results import Column, Results, Sum
 from gridinv.errors import GridError, listing
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid, Load
 from gridinv.physics.sensors import Sensor
+from gridinv.physics.sparse import stack
 
 
 class NetSensors(Results):
@@ -20,18 +23,37 @@ class NetSensors(Results):
         super().__init__(grid, net, (), 1)
         self._cells.clear()
         self._readings = [self._reading(sensor) for sensor in sensors]
-        self._places: dict[tuple[str, str], tuple[pd.Index, Indices]] = {}
+        self._places: dict[Column, tuple[pd.Index, Indices]] = {}
+        self._others = [k for k, own in enumerate(self._readings) if not isinstance(own, Sum)]
+        self._adding = self._as_matrix()
 
     def read(self) -> Reals:
         """In pandapower's units. A sensor with no supply reads zero."""
+        columns = []
         for key in self._cells:
             table = self.net[key[0]]
             cells = table[key[1]].to_numpy(float)[self._rows_of(key, table.index)]
-            self._values[key] = np.where(np.isnan(cells), 0, cells)[None]
+            columns.append(np.where(np.isnan(cells), 0, cells))
+            self._values[key] = columns[-1][None]
+        readings = self._adding @ np.concatenate(columns)
         with np.errstate(invalid="ignore"):  # the current at a dead bus is 0 / 0
-            return self.readings()[0]
+            for k in self._others:
+                readings[k] = self._readings[k]()[0]
+        return np.where(np.isnan(readings), 0, readings)
 
-    def _rows_of(self, key: tuple[str, str], index: pd.Index) -> Indices:
+    def _as_matrix(self) -> sparse.csr_array:
+        """From all the cells, column after column, to the readings that are sums of some."""
+        *starts, cells = accumulate(map(len, self._cells.values()), initial=0)
+        start = dict(zip(self._cells, starts, strict=True))
+        rows = [
+            [(start[key] + place, sign) for sign, key, place in own.terms]
+            if isinstance(own, Sum)
+            else []
+            for own in self._readings
+        ]
+        return stack(rows, cells).real
+
+    def _rows_of(self, key: Column, index: pd.Index) -> Indices:
         if key not in self._places or not self._places[key][0].equals(index):
             labels = pd.Index(self._cells[key])
             rows = index.get_indexer(labels)
@@ -43,11 +65,7 @@ class NetSensors(Results):
             self._places[key] = index, rows
         return self._places[key][1]
 
-    def _sum(self, terms: list[tuple[int, Callable[[], Reals]]]) -> Callable[[], Reals]:
-        zero = np.zeros(1)
-        return lambda: sum((sign * series() for sign, series in terms), zero)
-
-    def _load(self, load: Load, quantity: str) -> Callable[[], Reals]:
+    def _load(self, load: Load, quantity: str) -> Sum:
         if load is not self._found[load.kind, str(load.index)][0]:
             return self._sum([])  # a ward is two loads, and its result counts both
         return self._sum([(load.sign, self._cell(f"res_{load.kind}", load.index, quantity))])
