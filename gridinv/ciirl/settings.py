@@ -153,7 +153,8 @@ class Settings(nn.Module):
         scores = [pull.new_full((len(pull), 1), 0), peak[0] + moved[0].log(), several.T]
         score = torch.cat(scores, dim=1) + self._log_prior
         evidence = score.logsumexp(1, keepdim=True)
-        weight = (score - evidence).clamp(min=_FLOOR).exp()
+        # The weights must add up to 1 however large the scores: what is left counts as no move.
+        weight = (score - score.amax(1, keepdim=True)).clamp(min=_FLOOR).softmax(1)
         alone = weight[:, 1 : 1 + count] / moved[0]
         together = (weight[:, 1 + count :].T[:, :, None] * self._chance / each).sum(0)
         share = torch.stack([alone, together])
