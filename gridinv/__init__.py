@@ -12,9 +12,10 @@ from gridinv.errors import GridinvError
 if TYPE_CHECKING:
     from gridinv import plot, report
     from gridinv.adapters.cases import load_grid
-    from gridinv.api import simulate, train
+    from gridinv.api import Simulation, simulate, train
     from gridinv.checks import Findings, check
-    from gridinv.estimator.model import Model, load_model
+    from gridinv.estimator.model import Model, Snapshot, load_model
+    from gridinv.estimator.module import Voltages
     from gridinv.estimator.result import Result
     from gridinv.fleet import run_fleet
     from gridinv.physics.grid import Grid
@@ -26,6 +27,9 @@ __all__ = [
     "GridinvError",
     "Model",
     "Result",
+    "Simulation",
+    "Snapshot",
+    "Voltages",
     "check",
     "load_grid",
     "load_model",
@@ -42,6 +46,9 @@ _HOMES = {
     "Grid": "physics.grid",
     "Model": "estimator.model",
     "Result": "estimator.result",
+    "Simulation": "api",
+    "Snapshot": "estimator.model",
+    "Voltages": "estimator.module",
     "check": "checks",
     "load_grid": "adapters.cases",
     "load_model": "estimator.model",

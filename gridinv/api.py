@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
+import torch
 
 from gridinv.adapters.cases import list_cases, load_grid, open_case, sensor_file
 from gridinv.errors import OptionError, ReadingError, SensorError, listing
-from gridinv.estimator.devices import choose_device
+from gridinv.estimator.devices import choose_device, plain_torch
 from gridinv.estimator.history import FEWEST_SNAPSHOTS
 from gridinv.estimator.knowledge import METHODS
 from gridinv.estimator.learning import learn
@@ -77,17 +78,18 @@ def train(
         raise OptionError("The method wls learns nothing from history. Use ciirl.")
     where, grid = choose_device(device), load_grid(grid)
     meters = load_sensors(sensors, grid)
-    knowledge = learn(
-        grid,
-        meters,
-        method=method,
-        seed=whole_number("seed", seed, 0),
-        device=where,
-        states=states,
-        known=[known] if isinstance(known, str) else known,
-        history=None if history is None else _load_history(history, meters, grid),
-        progress=progress or (lambda _: None),
-    )
+    with plain_torch(where), torch.inference_mode(False):
+        knowledge = learn(
+            grid,
+            meters,
+            method=method,
+            seed=whole_number("seed", seed, 0),
+            device=where,
+            states=states,
+            known=[known] if isinstance(known, str) else known,
+            history=None if history is None else _load_history(history, meters, grid),
+            progress=progress or (lambda _: None),
+        )
     return Model(knowledge, where)
 
 
@@ -150,8 +152,8 @@ def simulate(
 
     return Simulation(
         readings=noisy(truth, meters, seed) / [sensor.scale for sensor in meters],
-        vm_pu=pd.DataFrame(truth.vm_pu, time, grid.labels),
-        va_degree=pd.DataFrame(truth.va_degree, time, grid.labels),
+        vm_pu=pd.DataFrame(truth.vm_pu, time, grid.labels.view()),
+        va_degree=pd.DataFrame(truth.va_degree, time, grid.labels.view()),
         switches=by_name(truth.scenario.closed, grid.switches, "switch"),
         taps=by_name(y[:, grid.layout.taps].astype(int), grid.taps, "tap"),
         capacitors=by_name(y[:, grid.layout.capacitors].astype(int), grid.capacitors, "capacitor"),

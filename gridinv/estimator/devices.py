@@ -1,7 +1,7 @@
 """Where torch computes, and how precisely."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -24,14 +24,19 @@ def choose_device(name: str | torch.device) -> torch.device:
 
 
 @contextmanager
-def full_precision(device: torch.device) -> Iterator[None]:
-    """Keep TF32 out of a GPU's matrix products: its ten bits cannot resolve a voltage."""
-    matmul = torch.backends.cuda.matmul
-    if device.type != "cuda" or matmul.fp32_precision != "tf32":
+def plain_torch(device: torch.device) -> Iterator[None]:
+    """Set aside what the caller has told torch: a default device, autocast and TF32.
+
+    Matrices are built on the CPU, and ten bits cannot resolve a voltage.
+    """
+    with ExitStack() as stack:
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        for kind in {"cpu", device.type}:
+            if torch.is_autocast_enabled(kind):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+        matmul = torch.backends.cuda.matmul
+        if device.type == "cuda" and matmul.fp32_precision == "tf32":
+            matmul.allow_tf32 = False  # this sets torch's old switch and its new one alike
+            stack.callback(setattr, matmul, "allow_tf32", True)
         yield
-        return
-    matmul.allow_tf32 = False  # this sets torch's old switch and its new one alike
-    try:
-        yield
-    finally:
-        matmul.allow_tf32 = True

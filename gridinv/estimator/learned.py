@@ -15,7 +15,7 @@ from gridinv.ciirl.smoothing import smooth
 from gridinv.estimator.alarms import IdleLines, Undecided
 from gridinv.estimator.answer import Answer
 from gridinv.estimator.decoder import GridDecoder
-from gridinv.estimator.devices import full_precision
+from gridinv.estimator.devices import plain_torch
 from gridinv.estimator.knowledge import Knowledge
 from gridinv.estimator.signs import flipped_signs
 from gridinv.lanes.runner import Runner
@@ -43,12 +43,13 @@ class LearnedEngine:
         self, knowledge: Knowledge, dtype: torch.dtype, device: torch.device, waits: bool = True
     ) -> None:
         self.knowledge = knowledge
-        self.ciirl = assemble(knowledge, dtype, device)
+        with plain_torch(device):
+            self.ciirl = assemble(knowledge, dtype, device)
         self.ciirl.runner = Runner(waits=waits)
         assert isinstance(self.ciirl.decoder, GridDecoder)
         self.decoder = self.ciirl.decoder
         self._like = self.decoder.like
-        self._type = torch.empty(0, dtype=dtype).numpy().dtype
+        self._type = self._like.numpy(force=True).dtype
         self._idle, self._undecided = IdleLines(self.decoder), Undecided(knowledge, device)
         self._dead = {
             k: np.flatnonzero(np.tile(~live, 2))
@@ -56,6 +57,11 @@ class LearnedEngine:
             if not live.all()
         }
         self._biased = bool(knowledge.bias.any())
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """A copy builds its own factorisations and compiled code."""
+        like, waits = self._like, self.ciirl.runner.waits
+        return LearnedEngine, (self.knowledge, like.dtype, like.device, waits)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array.astype(self._type, order="C")).to(self._like.device)
@@ -73,7 +79,7 @@ class LearnedEngine:
         self, scaled: Tensor, phase: Indices | None = None
     ) -> tuple[Posterior, Review | None]:
         """All of the pipeline that runs on tensors. `phase` is as for `Engine.solve`."""
-        with full_precision(scaled.device):
+        with plain_torch(scaled.device):
             posterior = self.ciirl(scaled, listen=phase is not None)
             second = review(self.ciirl, scaled, posterior)
             if phase is not None:
@@ -130,5 +136,5 @@ class LearnedEngine:
 
     def flipped(self, readings: Reals) -> tuple[list[int], bool]:
         kinds = [sensor.measurement_type for sensor in self.knowledge.sensors]
-        with torch.inference_mode(), full_precision(self._like.device):
+        with torch.inference_mode(), plain_torch(self._like.device):
             return flipped_signs(self.ciirl, self.scaled(readings), kinds)

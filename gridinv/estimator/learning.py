@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from gridinv import limits
-from gridinv.estimator.devices import full_precision
 from gridinv.estimator.domains import Switching, find_domains, normal_domain
 from gridinv.estimator.history import learn_history
 from gridinv.estimator.inverse import train_inverses
@@ -132,8 +131,7 @@ def _cluster(
     ciirl = assemble(knowledge, torch.float32, device)
     branches = {branch.kind for branch in knowledge.grid.branches}
     flows = [k for k, sensor in enumerate(knowledge.sensors) if sensor.element_type in branches]
-    with full_precision(device):
-        ciirl.fit(torch.from_numpy(noisy).to(device), progress, flows)
+    ciirl.fit(torch.from_numpy(noisy).to(device), progress, flows)
     proposal = {name: t.to("cpu", copy=True) for name, t in ciirl.clusters.state_dict().items()}
     return replace(knowledge, proposal=proposal)
 

@@ -13,15 +13,16 @@ from gridinv import limits
 from gridinv.errors import ModelError, OptionError, ReadingError, listing
 from gridinv.estimator.answer import Engine
 from gridinv.estimator.devices import choose_device
-from gridinv.estimator.knowledge import Knowledge
+from gridinv.estimator.knowledge import METHODS, Knowledge
 from gridinv.estimator.learned import LearnedEngine
 from gridinv.estimator.modelfile import read_records, write_records
 from gridinv.estimator.module import EstimatorModule
 from gridinv.estimator.outcome import FAILED, STATUSES, Outcome
-from gridinv.estimator.readings import align, unread
+from gridinv.estimator.readings import align, one_row, unread
 from gridinv.estimator.result import Result
 from gridinv.estimator.screening import Screen
 from gridinv.estimator.times import minutes, time_order
+from gridinv.estimator.units import unit_of
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
 
@@ -36,7 +37,7 @@ class Snapshot:
 
     def __init__(self, outcome: Outcome) -> None:
         self._outcome, known = outcome, outcome.knowledge
-        self.vm_pu, self.va_degree = outcome.vm[0], outcome.va[0]
+        self.vm_pu, self.va_degree = outcome.vm[0].copy(), outcome.va[0].copy()
         self.vm_std_pu, self.va_std_degree = outcome.vm_std[0], outcome.va_std[0]
         self.status = STATUSES[outcome.status[0]]
         failed = outcome.status[0] == FAILED
@@ -98,9 +99,14 @@ class Model:
 
     @property
     def calibration(self) -> pd.DataFrame:
-        """Each sensor's `bias` and `std_dev`, in its unit: as stated, or learned from history."""
-        columns = {"bias": self._knowledge.bias, "std_dev": self._knowledge.noise}
-        return pd.DataFrame(columns, pd.Index(self.sensors, name="sensor")).div(self._scale, axis=0)
+        """Each sensor's `bias` and `std_dev`, as stated or as learned from history, and `unit`."""
+        known = self._knowledge
+        columns = {
+            "bias": known.bias / self._scale,
+            "std_dev": known.noise / self._scale,
+            "unit": [unit_of(sensor) for sensor in known.sensors],
+        }
+        return pd.DataFrame(columns, pd.Index(self.sensors, name="sensor"))
 
     def estimate(self, readings: pd.DataFrame, *, smooth: bool = False) -> Result:
         """Estimate each snapshot.
@@ -117,14 +123,11 @@ class Model:
         return Result(outcome, time)
 
     def estimate_one(self, values: ArrayLike) -> Snapshot:
-        """Estimate one snapshot from a value for each of `sensors`, NaN if it is missing."""
-        try:
-            row = np.array(values, dtype=float).reshape(1, len(self._scale)) * self._scale
-        except (TypeError, ValueError) as error:
-            raise ReadingError(
-                f"A snapshot is {len(self._scale)} numbers, in the order of the sensors: {error}"
-            ) from error
-        row[np.isinf(row)] = np.nan
+        """Estimate one snapshot from a value for each of `sensors`, NaN if it is missing.
+
+        A Series of named values is matched by name.
+        """
+        row = one_row(values, self._knowledge.sensors, self.grid) * self._scale
         return Snapshot(self._solve(row, slice(None), None))
 
     def module(self, dtype: torch.dtype = torch.float32, *, wait: bool = True) -> EstimatorModule:
@@ -178,4 +181,6 @@ def load_model(path: str | Path, *, device: str = "auto") -> Model:
     knowledge = read_records(path)
     if not isinstance(knowledge, Knowledge):
         raise ModelError(f"{path} holds no model. Make one with `gridinv train`.")
+    if knowledge.method not in METHODS:
+        raise ModelError(f"{path} has the method {knowledge.method!r}. Upgrade gridinv.")
     return Model(knowledge, choose_device(device))

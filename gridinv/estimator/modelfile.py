@@ -42,8 +42,14 @@ def read_records(path: str | Path, kind: str = MODEL) -> Any:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if digest(tensors) != header["sha256"]:
             raise damaged
-        return decode(tensors)
     except PermissionError as error:
         raise ModelError(f"Cannot read {path}: permission denied.") from error
     except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise damaged from error
+    try:
+        return decode(tensors)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"{path} is whole, but holds something that this gridinv does not know ({error}). "
+            "Upgrade gridinv, or train a new model."
+        ) from error

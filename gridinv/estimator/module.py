@@ -6,11 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
 
 from gridinv.ciirl.posterior import DIVERGED, Posterior
+from gridinv.ciirl.robust import most_struck
 from gridinv.errors import OptionError, ReadingError
+from gridinv.estimator.devices import plain_torch
 from gridinv.estimator.learned import LearnedEngine
 from gridinv.estimator.outcome import CORRECTED, FAILED, SUSPECT
+from gridinv.estimator.screening import possible_range
 from gridinv.lanes.runner import Family
 
 
@@ -19,6 +23,7 @@ class Voltages(NamedTuple):
 
     Attributes:
         status: 0 for ok, 1 for corrected, 2 for suspect and 3 for failed.
+        rejected: Whether each reading was left out, (snapshots, sensors).
     """
 
     vm_pu: Tensor
@@ -26,6 +31,7 @@ class Voltages(NamedTuple):
     vm_std_pu: Tensor
     va_std_degree: Tensor
     status: Tensor
+    rejected: Tensor
 
 
 class EstimatorModule(nn.Module):
@@ -45,31 +51,20 @@ class EstimatorModule(nn.Module):
         scale = np.array([sensor.scale for sensor in known.sensors])
         rows = np.stack([scale, centre, angular, known.bias, known.noise])
         self._scale, self._centre, self._angular, self._bias, self._noise = engine.tensor(rows)
+        self._low, self._high = engine.tensor(np.stack(possible_range(known)))
         self._dead = engine.tensor(~np.tile([*known.live, np.zeros_like(known.live[0])], 2)) > 0
         self._any_dead = self._dead.any(1)
 
     def forward(self, readings: Tensor) -> Voltages:
-        if readings.ndim != 2 or readings.shape[1] != len(self._scale) or not len(readings):
-            raise ReadingError(
-                f"The readings have the shape {tuple(readings.shape)}. "
-                f"Give (snapshots, {len(self._scale)}): a column for each sensor."
-            )
-        if (
-            readings.requires_grad
-            and torch.is_grad_enabled()
-            and not self._engine.ciirl.runner.waits
-        ):
-            raise OptionError(
-                "There are no gradients with wait=False. Leave it out, or detach the readings."
-            )
-        values = readings.to(self._scale) * self._scale
-        turns = ((values.detach() - self._centre) / 360).round().nan_to_num(0, 0, 0)
-        scaled = (values - 360 * turns * self._angular - self._bias) / self._noise
-        scaled = scaled.where(scaled.isfinite(), torch.nan)
+        self._check(readings)
         # What the engine builds on first use must stay fit for a later call with gradients.
         gradients = torch.is_grad_enabled()
-        with torch.inference_mode(False), torch.set_grad_enabled(gradients):
-            posterior, status = self._infer(scaled)
+        with (
+            plain_torch(self._scale.device),
+            torch.inference_mode(False),
+            torch.set_grad_enabled(gradients),
+        ):
+            posterior, status, rejected = self._infer(*self._scaled(readings))
             state = posterior.state.long().masked_fill(status == FAILED, len(self._dead) - 1)
             which = state.where(self._any_dead[state], -1)
             family = Family("blank", self._blanking, len(self._dead))
@@ -77,22 +72,55 @@ class EstimatorModule(nn.Module):
             for part in parts:
                 self._engine.ciirl.runner(family, which, [(part, None)], (part, None))
         (vm, va), (vm_std, va_std) = (part.chunk(2, dim=1) for part in parts)
-        return Voltages(vm, va, vm_std, va_std, status)
+        return Voltages(vm, va, vm_std, va_std, status, rejected)
 
-    def _infer(self, scaled: Tensor) -> tuple[Posterior, Tensor]:
-        """The answers and their statuses."""
+    def _check(self, readings: Tensor) -> None:
+        count = len(self._engine.knowledge.sensors)
+        wanted = f"Give a tensor (snapshots, {count}): a column for each sensor."
+        if not isinstance(readings, Tensor):
+            raise ReadingError(f"The readings are a {type(readings).__name__}. {wanted}")
+        if torch.jit.is_tracing() or torch.func.debug_unwrap(readings) is not readings:
+            raise OptionError(
+                "The estimator's steps depend on the readings, so torch.jit and torch.func cannot "
+                "follow it. Call it as it is, and differentiate with torch.autograd."
+            )
+        if readings.ndim != 2 or readings.shape[1] != count or not len(readings):
+            raise ReadingError(f"The readings have the shape {tuple(readings.shape)}. {wanted}")
+        gradients = readings.requires_grad and torch.is_grad_enabled()
+        if gradients and not self._engine.ciirl.runner.waits:
+            raise OptionError(
+                "There are no gradients with wait=False. Leave it out, or detach the readings."
+            )
+        if self._scale.dtype == torch.float32 and unpack_dual(readings).tangent is not None:
+            raise OptionError("Forward-mode gradients need module(torch.float64).")
+
+    def _scaled(self, readings: Tensor) -> tuple[Tensor, Tensor]:
+        """The readings as CIIRL takes them, and a mask of those that no state could give."""
+        readings = readings.to(self._scale.device)
+        values = readings.to(self._scale) * self._scale
+        turns = ((values.detach() - self._centre) / 360).round().nan_to_num(0, 0, 0)
+        scaled = (values - 360 * turns * self._angular - self._bias) / self._noise
+        kept = scaled.isfinite() & (values >= self._low) & (values <= self._high)
+        return scaled.where(kept, torch.nan), readings.isfinite() & ~kept
+
+    def _infer(self, scaled: Tensor, wild: Tensor) -> tuple[Posterior, Tensor, Tensor]:
+        """The answers, their statuses and the readings rejected."""
         posterior, second = self._engine.infer(scaled)
-        status = torch.zeros(len(scaled), dtype=torch.long, device=scaled.device)
+        struck = torch.zeros_like(wild)
         if second:
-            status[second.rows] = CORRECTED * second.struck.any(1)
+            struck[second.rows] = second.struck
+        rejected = wild | struck
+        suspect = (posterior.fits == 0) | (wild.sum(1) > most_struck(wild.shape[1]))
         failed = (posterior.evidence < DIVERGED) | scaled.isnan().all(1)
-        status = status.masked_fill(posterior.fits == 0, SUSPECT).masked_fill(failed, FAILED)
-        if second and scaled.requires_grad and (status == CORRECTED).any():
-            # A pass that a gross error made diverge would put NaN into the gradients.
-            struck = torch.zeros_like(scaled, dtype=torch.bool)
-            struck[second.rows] = second.struck & (status[second.rows, None] == CORRECTED)
-            posterior = self._engine.infer(scaled.masked_fill(struck, torch.nan))[0]
-        return posterior, status
+        status = CORRECTED * rejected.any(1)
+        status = status.masked_fill(suspect, SUSPECT).masked_fill(failed, FAILED)
+        if scaled.requires_grad:
+            # A pass that diverged puts NaN into the gradients, even where it was given no weight.
+            trusted = (status < SUSPECT)[:, None]
+            if (struck & trusted).any():
+                posterior = self._engine.infer(scaled.masked_fill(struck & trusted, torch.nan))[0]
+            scaled.register_hook(lambda slope: slope.where(trusted | slope.isfinite(), 0))
+        return posterior, status, rejected
 
     def _blanking(self, state: int) -> Callable[[Tensor], Tensor]:
         """Puts NaN where a state has no supply. The one after the last stands for a failure."""

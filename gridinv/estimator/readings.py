@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -69,6 +69,31 @@ def align(
     return times, values
 
 
+def one_row(values: Any, sensors: Sequence[Sensor], grid: Grid) -> Reals:
+    """One snapshot as a new (1, sensors) array in the sensors' own units, NaN where missing.
+
+    What pandas has labelled is matched by name, and anything else is in the sensors' order.
+    """
+    wanted = f"A snapshot is {len(sensors)} numbers, in the order of the sensors"
+    if isinstance(values, pd.Series) and not _only_numbered(values.index, sensors):
+        values = values.to_frame().T
+    if isinstance(values, pd.DataFrame):
+        values = align(values, sensors, grid)[1] / [sensor.scale for sensor in sensors]
+    try:
+        row = np.array(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ReadingError(f"{wanted}: {error}") from error
+    if row.size != len(sensors) or row.squeeze().ndim > 1:
+        raise ReadingError(f"{wanted}. This has the shape {row.shape}.")
+    row[np.isinf(row) | np.ma.getmask(values)] = np.nan
+    return row.reshape(1, -1)
+
+
+def _only_numbered(labels: pd.Index, sensors: Sequence[Sensor]) -> bool:
+    """Whether labels are row numbers, and not the sensors' names."""
+    return labels.dtype.kind in "iu" and not set(map(str, labels)) <= {s.name for s in sensors}
+
+
 def unread(values: Reals, sensors: Sequence[Sensor]) -> list[str]:
     """The names of the sensors that have no reading at all in `values`."""
     return [sensor.name for sensor in compress(sensors, np.isnan(values).all(axis=0).flat)]
@@ -90,11 +115,7 @@ def _plan(headers: tuple[object, ...], sensors: tuple[str, ...]) -> _Plan:
 
 def _times(frame: pd.DataFrame, roles: dict[str, int]) -> pd.Index:
     if "time" not in roles:
-        return (
-            frame.index
-            if frame.index.name == "time"
-            else frame.index.to_flat_index().rename("time")
-        )
+        return frame.index.to_flat_index().rename("time")
     times = frame[frame.columns[roles["time"]]]
     if "date" in roles:
         times = frame.iloc[:, roles["date"]].astype(str) + " " + times.astype(str)

@@ -46,13 +46,14 @@ class Result:
         """What the user should know about the readings as a whole."""
         return self._outcome.notes
 
+    # The voltages are copies: other tables are made from them later, and the caller may edit these.
     @cached_property
     def vm_pu(self) -> pd.DataFrame:
-        return self._table(self._outcome.vm, self.grid.labels)
+        return self._table(self._outcome.vm.copy(), self.grid.labels)
 
     @cached_property
     def va_degree(self) -> pd.DataFrame:
-        return self._table(self._outcome.va, self.grid.labels)
+        return self._table(self._outcome.va.copy(), self.grid.labels)
 
     @cached_property
     def vm_std_pu(self) -> pd.DataFrame:
@@ -195,13 +196,13 @@ class Result:
 
     def _of_equipment(self, kind: int, what: str) -> pd.DataFrame:
         one = self._equipment[kind]
-        return self._table(getattr(one, what), pd.Index(one.names, name=one.kind))
+        return self._table(getattr(one, what).copy(), pd.Index(one.names, name=one.kind))
 
     def _unless_failed(self, codes: np.ndarray) -> Indices:
         return np.where(self._outcome.status == FAILED, -1, codes)
 
     def _table(self, values: np.ndarray, columns: pd.Index) -> pd.DataFrame:
-        return pd.DataFrame(values, index=self._time, columns=columns, copy=False)
+        return pd.DataFrame(values, self._time.view(), columns.view(), copy=False)
 
     def _series(self, name: str, codes: np.ndarray, names: list[str]) -> pd.Series:
-        return pd.Series(pd.Categorical.from_codes(codes, names), index=self._time, name=name)
+        return pd.Series(pd.Categorical.from_codes(codes, names), self._time.view(), name=name)

@@ -61,19 +61,26 @@ class Screened:
         self.rejected.append((rows, sensors, reason))
 
 
+def possible_range(knowledge: Knowledge) -> tuple[Reals, Reals]:
+    """The least and the most that each sensor could read."""
+    kinds = np.array([sensor.measurement_type for sensor in knowledge.sensors])
+    voltmeters = kinds == "v"
+    reach = _POWER_RANGE * (knowledge.spread + knowledge.noise)
+    reach[voltmeters] = _VOLTAGE_RANGE_PU + 3 * knowledge.spread[voltmeters]
+    reach[kinds == "va"] = np.inf
+    low, high = knowledge.typical - reach, knowledge.typical + reach
+    low[voltmeters] = low[voltmeters].clip(max=1 - _VOLTAGE_RANGE_PU)
+    high[voltmeters] = high[voltmeters].clip(min=1 + _VOLTAGE_RANGE_PU)
+    return low, high
+
+
 class Screen:
     """Checks readings against the range that the model expects of each sensor."""
 
     def __init__(self, knowledge: Knowledge) -> None:
         self._knowledge = knowledge
-        kinds = np.array([sensor.measurement_type for sensor in knowledge.sensors])
-        self._voltmeters = kinds == "v"
-        reach = _POWER_RANGE * (knowledge.spread + knowledge.noise)
-        reach[self._voltmeters] = _VOLTAGE_RANGE_PU + 3 * knowledge.spread[self._voltmeters]
-        reach[kinds == "va"] = np.inf
-        self._low, self._high = knowledge.typical - reach, knowledge.typical + reach
-        self._low[self._voltmeters] = self._low[self._voltmeters].clip(max=1 - _VOLTAGE_RANGE_PU)
-        self._high[self._voltmeters] = self._high[self._voltmeters].clip(min=1 + _VOLTAGE_RANGE_PU)
+        self._voltmeters = np.array([s.measurement_type == "v" for s in knowledge.sensors])
+        self._low, self._high = possible_range(knowledge)
         self._scale = np.array([sensor.scale for sensor in knowledge.sensors])
         self._behind: dict[int, Flags] = {}
 

@@ -2,10 +2,10 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 from math import ceil
-from threading import Lock
+from threading import Lock, Thread
 from typing import Any
 
 import numpy as np
@@ -43,15 +43,17 @@ class Processor:
         blocks = sum(ceil(len(own) / lanes) for own in tasks.ranges.values())
         crews = max(min(blocks * work // _WORK_A_THREAD, blocks, torch.get_num_threads()), 1)
         size, run = 4 * lanes, _machine(lanes)
-        room = torch.empty((crews * registers + 1) * size, dtype=torch.uint8)
+        room = torch.empty((crews * registers + 1) * size, dtype=torch.uint8, device="cpu")
         start = -(-room.data_ptr() // size) * size
         shared = (*tasks.arguments(programs), start, registers * size)
         if crews == 1:
             run(*shared, 0, 1, *tables)
             return
-        with ThreadPoolExecutor(crews - 1) as pool:
+        with ExitStack() as stack:  # a pool would refuse work once the main thread has ended
             for crew in range(1, crews):
-                pool.submit(run, *shared, crew, crews, *tables)
+                thread = Thread(target=run, args=(*shared, crew, crews, *tables))
+                thread.start()
+                stack.callback(thread.join)
             run(*shared, 0, crews, *tables)
 
 

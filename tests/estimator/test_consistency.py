@@ -6,27 +6,13 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from gridinv.errors import OptionError, ReadingError
-from gridinv.estimator.model import Model
-from gridinv.estimator.outcome import STATUSES
+from gridinv.errors import ReadingError
 from gridinv.io.sensors import sensor_table
 from gridinv.lanes.runner import Runner
-from tests.estimator.trials import apart, trial, with_gaps
+from tests.estimator.trials import apart, fresh, mixed, trial
 
 # In error bars. Float32 sums in another order move an estimate by less than this.
 ROUNDING = 0.05
-
-
-def fresh(model):
-    return Model(model._knowledge, torch.device("cpu"))
-
-
-def mixed(model, gaps, each=100):
-    """Three kinds of snapshot in turn, with gaps and a few gross errors."""
-    parts = [trial(model, shift, each).readings for shift in ("none", "all", "random-taps")]
-    readings = pd.concat(parts).sample(frac=1, random_state=0).reset_index(drop=True)
-    readings.iloc[::10, 3] += 0.05
-    return with_gaps(readings, gaps)
 
 
 @pytest.mark.parametrize("gaps", [0, 0.1])
@@ -81,10 +67,51 @@ def test_one_snapshot_a_call_equals_the_batch(toy_model, train_once, method):
             assert_allclose(getattr(one, name), getattr(whole, name).loc[time], atol=tolerance)
 
 
-@pytest.mark.parametrize("values", [[1.0], "text", None, np.ones((2, 12)), {"v0": 1}])
+@pytest.mark.parametrize(
+    "values", [[1.0], "text", None, np.ones((2, 12)), np.ones((6, 2)), {"v0": 1}]
+)
 def test_one_snapshot_of_the_wrong_shape_is_refused(toy_model, values):
     with pytest.raises(ReadingError, match="12 numbers"):
         toy_model.estimate_one(values)
+
+
+def test_one_snapshot_heeds_labels_and_masks(toy_model):
+    table = trial(toy_model, "none", 30).readings
+    row, values = table.iloc[0], table.to_numpy()[0]
+    expected = toy_model.estimate_one(values).vm_pu
+    for given in (row[::-1], table.iloc[:1, ::-1], table.reset_index().iloc[0], pd.Series(values)):
+        assert_allclose(toy_model.estimate_one(given).vm_pu, expected, atol=1e-7)
+    gap = np.arange(12) == 4
+    expected = toy_model.estimate_one(np.where(gap, np.nan, values)).vm_pu
+    for given in (row[~gap], np.ma.array(values + 0.002 * gap, mask=gap)):
+        assert_allclose(toy_model.estimate_one(given).vm_pu, expected, atol=1e-7)
+    with pytest.raises(ReadingError, match="nowhere"):
+        toy_model.estimate_one(row.rename({row.index[0]: "nowhere"}))
+
+
+def test_editing_one_table_changes_no_other_table(ieee123_model):
+    readings = trial(ieee123_model, "none", 30).readings.rename_axis("time")
+    result, expected = ieee123_model.estimate(readings), ieee123_model.estimate(readings)
+    result.vm_pu.iloc[:] *= 4.16
+    taps = result.taps
+    taps.iloc[:] = 9
+    result.vm_pu.index.name, result.vm_pu.columns.name = "t", "node"
+    assert result.q_mvar.equals(expected.q_mvar) and result.changes.equals(expected.changes)
+    assert readings.index.name == result.q_mvar.index.name == "time"
+    assert ieee123_model.grid.labels.name == "bus"
+    one = ieee123_model.estimate_one(readings.iloc[0])
+    one.vm_pu *= 4.16
+    assert_allclose(one.q_mvar, expected.q_mvar.iloc[0], atol=1e-3)
+
+
+def test_error_bars_keep_their_precision_with_a_tap_far_from_normal(ieee123_model):
+    readings = trial(ieee123_model, "none", 96).readings.copy()
+    readings["v_11"] -= 15 * 0.00625  # the one voltmeter behind RG2
+    x = torch.tensor(readings.values)
+    found, expected = (ieee123_model.module(kind)(x) for kind in (torch.float32, torch.float64))
+    accepted = expected.status < 2
+    assert accepted.sum() > 48
+    assert_allclose(found.vm_std_pu[accepted], expected.vm_std_pu[accepted], rtol=0.02)
 
 
 def test_changing_a_results_table_changes_no_other_result(toy_model):
@@ -93,87 +120,3 @@ def test_changing_a_results_table_changes_no_other_result(toy_model):
     expected = second.vm_pu.copy()
     first.vm_pu.iloc[:] = 0
     assert second.vm_pu.equals(expected) and toy_model.estimate(readings).vm_pu.equals(expected)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_module_equals_estimate(toy_model, dtype):
-    readings = mixed(toy_model, 0.1).copy()
-    readings.iloc[7] = np.nan
-    expected, found = (
-        toy_model.estimate(readings),
-        toy_model.module(dtype)(torch.tensor(readings.values)),
-    )
-    assert found.vm_pu.dtype == dtype
-    assert [STATUSES[k] for k in found.status] == expected.status.tolist()
-    assert_allclose(found.vm_pu, expected.vm_pu, atol=2e-5)
-    assert_allclose(found.va_std_degree, expected.va_std_degree, atol=1e-3)
-
-
-def test_a_module_that_may_not_wait_gives_the_same_and_never_looks(toy_model, monkeypatch):
-    pytest.importorskip("llvmlite")
-    x = torch.tensor(mixed(toy_model, 0.1).values, dtype=torch.float32)
-    x[7] = torch.nan
-    expected, module = toy_model.module()(x), toy_model.module(wait=False)
-    module(x[:1])
-    with monkeypatch.context() as patch:
-        for name in ("__bool__", "__float__", "item", "tolist", "nonzero", "unique"):
-            patch.setattr(torch.Tensor, name, None)
-        found = module(x)
-    assert set(expected.status.tolist()) >= {0, 1, 3}
-    assert torch.equal(found.status, expected.status)
-    assert_allclose(found.vm_pu, expected.vm_pu, atol=2e-5)
-    assert_allclose(found.vm_std_pu, expected.vm_std_pu, rtol=0.01)
-    with pytest.raises(OptionError, match="wait"):
-        module(x.requires_grad_())
-
-
-@pytest.mark.parametrize("flaw", ["none", "gap", "gross error"])
-@pytest.mark.parametrize("shift", ["none", "all"])
-def test_the_modules_gradients_equal_finite_differences(toy_model, shift, flaw):
-    module, noise = (
-        toy_model.module(torch.float64),
-        torch.tensor(toy_model.calibration["std_dev"].values),
-    )
-    x = torch.tensor(trial(toy_model, shift, 30).readings.values[11])
-    x[4] += {"none": 0, "gap": torch.nan, "gross error": 0.05}[flaw]
-    weights = torch.linspace(-1, 2, 14, dtype=torch.float64)
-
-    def score(readings):
-        out = module(readings)
-        return torch.cat([100 * out.vm_pu, out.va_degree], dim=1) @ weights
-
-    with torch.no_grad():
-        steps = 1e-4 * torch.diag(noise)
-        expected = (score(x + steps) - score(x - steps)) / 2e-4
-    (slope,) = torch.autograd.grad(score(x.requires_grad_()[None]).sum(), x)
-    assert_allclose(slope * noise, expected, atol=1e-3 * float(expected.abs().max()))
-    assert (slope[4] == 0) == (flaw != "none")
-
-
-def test_a_rejected_reading_leaves_the_gradients_that_a_gap_would(ieee123_model):
-    with torch.inference_mode():
-        module = ieee123_model.module()
-    x, slopes = torch.tensor(trial(ieee123_model, "none", 30).readings.values[:6]), []
-    for value in (99, torch.nan):
-        own = x.clone()
-        own[range(6), [4, 6, 8, 10, 16, 20]] = value
-        out = module(own.requires_grad_())
-        assert out.status.tolist() == [int(value == 99)] * 6
-        slopes += torch.autograd.grad(out.vm_pu.sum(), own)
-    assert_allclose(*slopes, equal_nan=False)
-
-
-def test_a_failed_snapshot_does_not_spoil_the_gradients_of_the_others(toy_model):
-    x = torch.tensor(trial(toy_model, "none", 30).readings.values[:3])
-    x[1] = torch.nan
-    toy_model.module()(x.requires_grad_()).vm_pu[[0, 2]].sum().backward()
-    assert x.grad.isfinite().all() and x.grad[[0, 2]].abs().sum(1).min() > 0
-
-
-def test_the_module_refuses_what_it_cannot_do(toy_model, train_once):
-    with pytest.raises(ReadingError, match=r"\(snapshots, 12\)"):
-        toy_model.module()(torch.ones(12))
-    with pytest.raises(OptionError, match="float32"):
-        toy_model.module(torch.float64, wait=False)
-    with pytest.raises(OptionError, match="wls"):
-        train_once("ieee8", method="wls").module()

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 import gridinv
 from gridinv.errors import ModelError, OutputError
+from gridinv.estimator.codec import digest
 from gridinv.estimator.modelfile import FORMAT_VERSION, write_records
 from gridinv.io.sensors import sensor_table
 from tests.estimator.trials import trial, with_gaps
@@ -81,6 +82,17 @@ def test_a_newer_format_asks_for_an_upgrade(saved):
         header = file.metadata() | {"version": str(FORMAT_VERSION + 1)}
     save_file(load_file(saved), newer := saved.with_name("newer"), header)
     with pytest.raises(ModelError, match=f"version {FORMAT_VERSION + 1}.*Upgrade"):
+        gridinv.load_model(newer)
+
+
+@pytest.mark.parametrize("change", [('"ciirl"', '"later"'), ('"notes":', '"later":1,"notes":')])
+def test_a_whole_file_with_a_later_method_or_field_asks_for_an_upgrade(saved, change):
+    with safe_open(saved, "pt") as file:
+        header, tensors = file.metadata(), load_file(saved)
+    document = tensors["document"].numpy().tobytes().decode().replace(*change)
+    tensors["document"] = torch.frombuffer(bytearray(document.encode()), dtype=torch.uint8)
+    save_file(tensors, newer := saved.with_name("newer"), header | {"sha256": digest(tensors)})
+    with pytest.raises(ModelError, match=r"later.*Upgrade"):
         gridinv.load_model(newer)
 
 

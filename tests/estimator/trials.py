@@ -3,9 +3,12 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
+import torch
 
 from gridinv.adapters.cases import list_cases, open_case
 from gridinv.benchmark.trial import Trial
+from gridinv.estimator.model import Model
 from gridinv.simulation import OUTSIDE, make_scenario, noisy, solve_batched, solve_outside
 
 
@@ -35,3 +38,15 @@ def apart(first, second):
     va = (first.va_degree - second.va_degree.to_numpy()).abs() / (first.va_std_degree + 1e-4)
     assert (first.vm_pu.isna().to_numpy() == second.vm_pu.isna().to_numpy()).all()
     return np.nan_to_num(np.hstack([vm, va])).max(1)
+
+
+def fresh(model):
+    return Model(model._knowledge, torch.device("cpu"))
+
+
+def mixed(model, gaps, each=100):
+    """Three kinds of snapshot in turn, with gaps and a few gross errors."""
+    parts = [trial(model, shift, each).readings for shift in ("none", "all", "random-taps")]
+    readings = pd.concat(parts).sample(frac=1, random_state=0).reset_index(drop=True)
+    readings.iloc[::10, 3] += 0.05
+    return with_gaps(readings, gaps)
