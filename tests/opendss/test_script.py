@@ -95,3 +95,20 @@ def test_without_the_extra_the_package_imports_and_says_what_to_install():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=root)
     assert "GridError" in run.stderr.splitlines()[-1]
     assert "gridinv[opendss]" in run.stderr.splitlines()[-1]
+
+
+THREADS = """
+import os, sys
+from concurrent.futures import ThreadPoolExecutor
+from gridinv.adapters.opendss import read_grid
+
+for name, thread in {name: ThreadPoolExecutor(1) for name in "ABC"}.items():
+    os.environ.update({f"{name}_{k}": "1" for k in range(2000)})
+    print(len(thread.submit(read_grid, sys.argv[1]).result().shown))
+"""
+
+
+def test_new_threads_read_models_after_the_environment_has_grown(tmp_path):
+    command = [sys.executable, "-c", THREADS, write(tmp_path, SMALL + BASES)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split()) == (0, ["6"] * 3), done.stderr

@@ -6,13 +6,15 @@ on Windows can be found, and the user's spelling of names, which OpenDSS forgets
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from shutil import copyfile
 from tempfile import TemporaryDirectory, mkdtemp
+from threading import RLock
 from typing import Any
 
 from gridinv import limits
+from gridinv.adapters.opendss.library import library
 from gridinv.errors import GridError
 
 # Commands that write files, open windows or wait, and leave the circuit as it is.
@@ -32,6 +34,7 @@ _WORD = re.compile(r"""[^\s=,"'()\[\]{}]+""")
 # OpenDSS's defaults, 15 and 10, are too few for a large feeder.
 _MOST_STEPS, _MOST_CONTROL_STEPS = 200, 200
 _CONTROLS_HUNT = 485  # OpenDSS's number for "Max Control Iterations Exceeded"
+_ONE_THREAD = RLock()  # or one could put OpenDSS's flags back while another needs them
 SNAPSHOT, CONTROL_OFF, CONTROL_STATIC = 0, -1, 0
 
 
@@ -39,30 +42,27 @@ SNAPSHOT, CONTROL_OFF, CONTROL_STATIC = 0, -1, 0
 def engine(path: Path) -> Iterator[Any]:
     """A fresh engine that opens no editor, runs no program and writes to a scratch folder."""
     try:
-        import opendssdirect
+        with _ONE_THREAD:
+            opendssdirect = library()
     except ImportError as error:
         raise GridError(
             f"{path} is an OpenDSS model, and OpenDSS is not installed. "
             "Install it with: pip install 'gridinv[opendss]'"
         ) from error
-    # These hold for every engine in the process, so the caller's choices are put back.
     basic = opendssdirect.Basic
-    before = {f: f() for f in (basic.AllowChangeDir, basic.AllowEditor, basic.AllowDOScmd)}
-    try:
-        for flag in before:
+    with _ONE_THREAD, ExitStack() as stack:
+        # These hold for every engine in the process, so the caller's choices are put back.
+        for flag in (basic.AllowChangeDir, basic.AllowEditor, basic.AllowDOScmd):
+            stack.callback(flag, flag())
             flag(False)
-        with TemporaryDirectory() as scratch:
-            dss = opendssdirect.NewContext()
-            dss.Basic.DataPath(scratch)
-            try:
-                yield dss
-            except opendssdirect.DSSException as error:
-                raise GridError(f"{path}: OpenDSS says: {error.args[-1]}") from error
-            finally:
-                dss.Basic.ClearAll()
-    finally:
-        for flag, value in before.items():
-            flag(value)
+        scratch = stack.enter_context(TemporaryDirectory())
+        dss = opendssdirect.NewContext()
+        dss.Basic.DataPath(scratch)
+        stack.callback(dss.Basic.ClearAll)
+        try:
+            yield dss
+        except opendssdirect.DSSException as error:
+            raise GridError(f"{path}: OpenDSS says: {error.args[-1]}") from error
 
 
 def settle(dss: Any) -> None:
