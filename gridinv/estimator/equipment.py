@@ -88,7 +88,8 @@ def changes(
             ]
     columns = ["time", "kind", "name", "before", "after", "probability"]
     table = pd.DataFrame(sorted(found, key=lambda move: move[0]), columns=columns)
-    return table.assign(time=time[order[table["time"].to_numpy(dtype=int)]])
+    times = time[order[table["time"].to_numpy(dtype=int)]]
+    return table.assign(time=pd.Series(times, dtype=times.dtype))
 
 
 def _believed(position: np.ndarray, chance: Reals) -> Indices:

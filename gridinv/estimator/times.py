@@ -5,16 +5,42 @@ import pandas as pd
 
 from gridinv.physics.arrays import Indices
 
+_CLOCKS_GO_BACK = np.timedelta64(1, "h")
+
 
 def time_order(time: pd.Index) -> Indices | slice:
-    """What puts snapshots in the order of time. A repeated hour stays as it was given."""
-    if isinstance(time, pd.DatetimeIndex) and not time.is_monotonic_increasing and time.is_unique:
-        return time.argsort()
-    return slice(None)
+    """What puts snapshots in the order of time. A repeated hour keeps its two passes apart."""
+    backwards = np.arange(len(time))[::-1]
+    if (dates := _dates(time)) is None:
+        counts_down = time.dtype.kind in "iuf" and time.is_monotonic_decreasing and time.is_unique
+        return backwards if counts_down and len(time) > 1 else slice(None)
+    if dates.is_monotonic_increasing:
+        return slice(None)
+    if not dates.is_unique:
+        if _advances(dates.values):
+            return slice(None)
+        if _advances(dates.values[::-1]):
+            return backwards
+    return dates.argsort(kind="stable")
 
 
 def minutes(time: pd.Index) -> Indices:
     """Each snapshot's minute past the hour, or 0."""
-    if isinstance(time, pd.DatetimeIndex) and not time.hasnans:
-        return time.minute.to_numpy()
+    if (dates := _dates(time)) is not None and not dates.hasnans:
+        return dates.minute.to_numpy()
     return np.zeros(len(time), dtype=int)
+
+
+def _dates(time: pd.Index) -> pd.DatetimeIndex | None:
+    """Times with several offsets, and text in ISO 8601, are dates too."""
+    if isinstance(time, pd.DatetimeIndex):
+        return time
+    if time.inferred_type not in ("datetime", "string"):
+        return None
+    dates = pd.to_datetime(time, utc=True, format="ISO8601", errors="coerce")
+    return None if dates.hasnans else dates
+
+
+def _advances(dates: np.ndarray) -> bool:
+    latest = np.fmax.accumulate(dates)
+    return not (dates[0] > dates[-1] or (dates < latest - _CLOCKS_GO_BACK).any())
