@@ -111,7 +111,8 @@ def _check_inputs(request: Request) -> None:
 
 def _check_outputs(request: Request) -> None:
     tables = {"-o": request.file, "--rejected": request.rejected, "--changes": request.changes}
-    inputs = request.case, request.sensors, request.model, request.measurements
+    readings = "/dev/stdin" if request.measurements == STREAM else request.measurements
+    inputs = request.case, request.sensors, request.model, readings
     options.check_outputs(tables | {"--report": request.report}, *inputs)
     if request.report is not None and Path(request.report).suffix.lower() not in (".html", ".htm"):
         raise OutputError(f"Cannot write {request.report}: end its name in .html.")

@@ -78,7 +78,7 @@ class Header:
             raise ReadingError(*problems)
         self.sensors = np.array(found, dtype=np.intp)
         self.units = pd.Series([units[k] for k in self.values], dtype=object)
-        self._cells = cells
+        self._cells, self._pivot = cells, pivot
         self.words = {_folded(cell) for cell in cells if cell and not cell.isdigit()}
 
     def repeats(self, row: Sequence[str], number: int) -> bool:
@@ -93,10 +93,20 @@ class Header:
                 )
         return True
 
-    def take_units(self, row: Sequence[str]) -> bool:
-        """Whether the first row of a wide file gives its units. If so, they are taken."""
+    def take_units(self, row: Sequence[str], number: int, first: bool) -> bool:
+        """Whether a row of a wide file gives units. Only the `first` row may change them."""
         cells = [row[k].strip(" -[]()") if k < len(row) else "" for k in self.values]
         if self.long or not any(cells) or not all(unit_named(cell) for cell in cells if cell):
             return False
-        self.units = self.units.mask(np.array(cells) != "", cells)
+        units = self.units.mask(np.array(cells) != "", cells)
+        if first:
+            self.units = units
+            return True
+        new, old = (self._pivot.gains(self.sensors, own) for own in (units, self.units))
+        if not (same := np.isclose(new, old, atol=0)).all():
+            k = int(same.argmin())
+            raise ReadingError(
+                f"row {number}: column {self._cells[self.values[k]]!r} changes its unit to "
+                f"{cells[k]}. Give every part the same units, or estimate the parts one by one."
+            )
         return True

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import IO
 
@@ -10,7 +11,7 @@ import numpy as np
 from gridinv.errors import ReadingError, listing
 from gridinv.estimator.long import Pivot, is_good
 from gridinv.io.header import Header, known_cells
-from gridinv.io.numbers import Numbers
+from gridinv.io.numbers import Numbers, parse
 from gridinv.io.tables import DELIMITERS, TITLE_ROWS, lines, located, split, unescape
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid
@@ -48,12 +49,12 @@ def follow(
                 note(f"These sensors have no column: {listing(sensors[k].name for k in absent)}.")
             gains = pivot.gains(header.sensors, header.units)
             clock = [header.roles[role] for role in ("date", "time") if role in header.roles]
-            count, spare = 0, set(header.spare)
+            count, spare, gaps = 0, set(header.spare), set[int]()
             for number, line in numbered:
                 row = split(line, delimiter)
                 if not "".join(row).strip() or header.repeats(row, number):
                     continue
-                if not count and header.take_units(row):
+                if header.take_units(row, number, first=not count):
                     gains = pivot.gains(header.sensors, header.units)
                     continue
                 values = np.full(len(sensors), np.nan)
@@ -61,7 +62,7 @@ def follow(
                 for k in [k for k in spare if k < len(row) and row[k].strip()]:
                     tell(f"column number {k + 1} has no name, and is not used.")
                     spare.remove(k)
-                values[header.sensors] = _values(row, cells, header, numbers, tell) * gains
+                values[header.sensors] = _values(row, cells, header, numbers, gaps, tell) * gains
                 values[np.isinf(values)] = np.nan
                 time = " ".join(unescape(row[k]) for k in clock if k < len(row))
                 yield time if clock else str(count), values
@@ -75,27 +76,46 @@ def _tell(note: Callable[[str], object], number: int, fault: str) -> None:
 
 
 def _find_header(numbered: Iterator[tuple[int, str]], pivot: Pivot) -> tuple[list[str], str]:
-    """The first line that is mostly known names, since no later one can be waited for."""
+    """The first line that is mostly known names, since no later one can be waited for.
+
+    A line of other words is a title, unless numbers follow it. It is then a faulty header.
+    """
+    fault = ReadingError("There is no header. Begin with a line of time and the sensors' names.")
     for number, line in numbered:
         rows = [([unescape(c) for c in split(line.lstrip("\ufeff"), d)], d) for d in DELIMITERS]
         cells, delimiter = max(
             rows, key=lambda row: (known_cells(row[0], pivot.names), len(row[0]))
         )
         known, filled = known_cells(cells, pivot.names), sum(map(bool, cells))
+        numeric = sum(any(parse(cell, mark) is not None for mark in ".,") for cell in cells)
+        if known < 2 < filled < 2 * numeric:
+            break
         if known > 1 or filled > 2 or (known and filled == len(cells) == 1):
             if "\ufffd" in line:
                 raise ReadingError(_NOT_UTF8)
-            return cells, delimiter
+            try:
+                Header(cells, pivot)
+                return cells, delimiter
+            except ReadingError as error:
+                if known > 1:
+                    raise
+                fault = error
         if number >= TITLE_ROWS:
             break
         if "\0" in line and "\ufffd" in line:  # the mark that UTF-16 begins with
             raise ReadingError(_NOT_UTF8)
-    raise ReadingError("There is no header. Begin with a line of time and the sensors' names.")
+    raise fault
 
 
 def _values(
-    row: list[str], names: list[str], header: Header, numbers: Numbers, tell: Callable[[str], None]
+    row: list[str],
+    names: list[str],
+    header: Header,
+    numbers: Numbers,
+    gaps: set[int],
+    tell: Callable[[str], None],
 ) -> Reals:
+    """`gaps` holds the columns that have been empty before."""
     values = np.full(len(header.values), np.nan)
     if len(row) <= max([header.values[-1], *header.roles.values()]) or any(row[len(names) :]):
         tell(f"it has {len(row)} cells and the header {len(names)}, so none of it is used.")
@@ -110,15 +130,17 @@ def _values(
     cells = [row[k] for k in header.values]
     numbers.learn(cells)
     if numbers.mark != "," and "_" not in "".join(cells):  # Python takes 1_0 for 10
-        try:
-            return np.array([float(cell) for cell in cells])
-        except ValueError:
-            pass
+        with suppress(ValueError):
+            if np.isfinite(plain := np.array([float(cell) for cell in cells])).all():
+                return plain
     for k, cell in enumerate(cells):
         try:
             values[k] = numbers.one(cell)
         except ValueError as error:
             tell(f"column {names[header.values[k]]!r} counts as missing. {error}")
+        if (not cell.strip() or np.isinf(values[k])) and k not in gaps:
+            tell(f"column {names[header.values[k]]!r} has no value. Its gaps count as missing.")
+            gaps.add(k)
         if numbers.words.get(cell.strip()) == 1:
             tell(f"the word {cell.strip()!r} counts as missing, here and from now on.")
     return values

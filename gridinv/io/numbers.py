@@ -14,6 +14,7 @@ from gridinv.estimator.readings import is_word
 from gridinv.physics.arrays import Reals
 
 _SPACERS = " '’\u00a0\u2009\u202f"  # these group thousands whatever the decimal mark
+_DECISIVE = 100  # cells more for one mark than for the other
 _OTHER = {".": ",", ",": "."}
 _PLAIN = {m: rf"[-+]?([0-9]+[{m}]?[0-9]*|[{m}][0-9]+)([eE][-+]?[0-9]+)?" for m in _OTHER}
 _GROUPED = {
@@ -45,13 +46,14 @@ class Numbers:
         if mark is not None and mark not in _OTHER:
             raise OptionError(f"The decimal mark {mark!r} is unknown. Use '.' or ','.")
         self.mark, self.grouped = mark, ""
+        self._votes = _DECISIVE if mark else 0
         self.words: Counter[str] = Counter()
 
     def learn(self, cells: Sequence[str]) -> None:
-        """Take the decimal mark that most cells show: 0,5 shows it, and 1,234 does not."""
-        if self.mark is None:
-            votes = sum((parse(c, ",") is None) - (parse(c, ".") is None) for c in cells)
-            self.mark = "." if votes > 0 else "," if votes < 0 else None
+        """Take the decimal mark that most cells so far show: 0,5 shows it, and 1,234 does not."""
+        if abs(self._votes) < _DECISIVE:
+            self._votes += sum((parse(c, ",") is None) - (parse(c, ".") is None) for c in cells)
+            self.mark = "." if self._votes > 0 else "," if self._votes < 0 else None
 
     def one(self, text: str) -> float:
         """One cell's number, or NaN for a word. ValueError says what is wrong with any other."""

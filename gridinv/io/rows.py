@@ -82,7 +82,7 @@ class RowReader:
         return _text(cells) if pa.types.is_string(cells.type) else cells
 
     def _without_headers(self, block: Block) -> Block:
-        """Drop a row of units under the header, and the headers of files that were joined."""
+        """Drop the rows of units, and the headers of files that were joined."""
         first = self.header.values[0]
         if not pa.types.is_string(block.columns[first].type):
             return block
@@ -96,13 +96,24 @@ class RowReader:
         for k in np.flatnonzero(drop).tolist():
             drop[k] = self.header.repeats(row(k), block.rows[k])
         self._skipped += block.rows[drop].tolist()
-        if not self._count:
-            drop[0] |= self.header.take_units(row(0))
+        for place, k in enumerate(self._without_numbers(block).tolist()):
+            at_top = place == k and not self._count
+            drop[k] = drop[k] or self.header.take_units(row(k), block.rows[k], at_top)
         if not drop.any():
             return block
         return Block(
             [cells.filter(~drop) for cells in block.columns], block.rows[~drop], block.done
         )
+
+    def _without_numbers(self, block: Block) -> Indices:
+        """The rows in which no reading is a plain number."""
+        rows = np.arange(len(block.rows))
+        for k in self.header.values:
+            cells = _text(block.columns[k].take(rows)).fill_null("")
+            numbers = pc.match_substring_regex(cells, r"^[-+−]?[0-9]*[.,]?[0-9]+$")
+            if not len(rows := rows[~numbers.to_numpy(zero_copy_only=False)]):
+                break
+        return rows
 
     def _read(self, block: Block) -> Rows:
         header, roles = self.header, self.header.roles

@@ -199,6 +199,17 @@ def test_a_stream_survives_a_byte_that_is_not_utf8(run, toy_day):
     assert "UTF-8" in run(f"{TOY} -", stdin=readings.to_csv().encode("utf-16"), status=2).stderr
 
 
+@pytest.mark.skipif(os.name != "posix", reason="standard input has no path")
+@pytest.mark.usefixtures("run", "toy_files")
+def test_the_file_behind_standard_input_is_not_overwritten():
+    before = Path("readings.csv").read_text()
+    with Path("readings.csv").open() as file:
+        line = ["-m", "gridinv", *TOY.split(), "-", "-o", "readings.csv"]
+        child = process(line, stdin=file, stderr=subprocess.PIPE)
+        assert "would overwrite the input" in child.communicate()[1]
+    assert (child.returncode, Path("readings.csv").read_text()) == (2, before)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="there is no hang-up signal")
 @pytest.mark.usefixtures("run", "toy_files")
 def test_a_closed_terminal_leaves_no_draft_and_a_saved_model_loads_no_training():

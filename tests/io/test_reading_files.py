@@ -47,6 +47,7 @@ def read(tmp_path):
         "Date,Time,v1,p0\n13/03/2024,00:00,1.02,1234.5\n13/03/2024,13:15,0.998,-2\n",
         f"time (local),v1 [kV],p0 (kW)\n{A},11.22,1234500\n{B},10.978,-2000\n",
         f"time,v1,p0\n,V120,kW\n{A},122.4,1234500\n{B},119.76,-2000\n",
+        f"time,v1,p0\n,,\n,V120,kW\n{A},122.4,1234500\ntime,v1,p0\n,v120,kw\n{B},119.76,-2000\n",
         f"time,name,value\n{B},p0,-2\n{A},v1,1.02\n{B},v1,0.998\n{A},p0,1234.5\n",
         f"Tag,Timestamp,Value,Unit,Quality\nv1,{A},11220,V,Good\nv1,{B},0.998,,192\n"
         f"p0,{A},1234.5,MW,\np0,{B},-2000,kw,OK\n",
@@ -241,6 +242,37 @@ def test_joined_files_must_have_the_same_columns(read, second):
     for reader in (read, lambda text: list(follow(io.StringIO(text), SENSORS))):
         with pytest.raises(ReadingError, match="row 3: a second header"):
             reader(text(second))
+
+
+@pytest.mark.parametrize("first", [",,kW", ",,"])
+def test_a_later_row_of_other_units_is_refused(read, first):
+    text = f"time,v1,p0\n{first}\n{A},1.02,1234\ntime,v1,p0\n,,W\n{B},0.998,-2000\n"
+    for reader in (read, lambda text: list(follow(io.StringIO(text), SENSORS))):
+        with pytest.raises(ReadingError, match="row 5: column 'p0' changes its unit to W"):
+            reader(text)
+
+
+def test_follow_skips_a_title_with_commas_and_outvotes_a_stray_decimal_point():
+    lines = ["Feeder 33, exported May 5, 2025", "time;v1;p0", "0;Bad;-9999.0"]
+    stream = io.StringIO("\n".join([*lines, "1;1,02;2,5", "2;0,99;1,234"]))
+    found = [values for _, values in follow(stream, SENSORS, note=print)]
+    assert_array_equal(found, [[NAN, -9999], [1.02, 2.5], [0.99, 1.234]])
+
+
+@pytest.mark.parametrize("gap", ["", "inf", "NaN", "1e999"])
+def test_follow_tells_once_of_a_gap(gap):
+    notes = []
+    stream = io.StringIO(f"time,v1,p0\n1,1,2\n2,{gap},2\n3,{gap},2\n")
+    found = [values for _, values in follow(stream, SENSORS, note=notes.append)]
+    assert_array_equal(found, [[1, 2], [NAN, 2], [NAN, 2]])
+    assert len(notes) == 1 and "row 3" in notes[0] and "missing" in notes[0]
+
+
+def test_follow_refuses_a_foreign_header_at_its_first_numbers():
+    stream = io.StringIO("when,a,b\n1,1.0,2.5\nnot read\n")
+    with pytest.raises(ReadingError, match="header must be"):
+        next(follow(stream, SENSORS))
+    assert stream.read() == "not read\n"
 
 
 def test_follow_tells_once_of_a_column_with_no_name():
