@@ -4,8 +4,9 @@ Each block is estimated together with a margin of its neighbours' snapshots, whi
 off, so that a frozen meter and smoothing carry over from one block to the next.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import chain, pairwise
 from pathlib import Path
 from time import perf_counter
@@ -13,6 +14,7 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
+from gridinv.errors import ReadingError
 from gridinv.estimator.model import Model
 from gridinv.estimator.result import Result
 from gridinv.io.readings import Readings, iter_readings
@@ -78,25 +80,64 @@ def estimate_blocks(
     each: Callable[[Result], None] | None = None,
 ) -> Tally:
     """As `estimate_file`, for readings from anywhere. `source` names them in errors."""
-    tally = Tally()
+    tally, faults = Tally(), _ColumnFaults()
     with ExitStack() as stack:
         write = None if output is None else stack.enter_context(estimates_writer(output))
         for block, frame, own in _with_margins(blocks):
             began = perf_counter()
-            with located(source):
+            with located(source), faults.within(block.frame.index):
                 time, outcome = model._estimate(frame, smooth)
             result = Result(outcome.take(own), time[own])
             tally.seconds += perf_counter() - began
             tally.add(result)
-            tally.note(result.notes)
+            faults.add(result.notes)
             if write:
                 write(result)
             if each:
                 each(result)
             if progress:
                 progress(block.done)
-    tally.note(block.notes)
+    tally.notes = [*faults.notes(), *block.notes]
     return tally
+
+
+class _ColumnFaults:
+    """What each block shows of whole columns, with its times if the other blocks do not show it.
+
+    A remedy for a whole column, such as another unit, would spoil those.
+    """
+
+    def __init__(self) -> None:
+        self._spans: list[tuple[object, object]] = []
+        self._found: dict[str, tuple[str, list[int]]] = {}
+
+    @contextmanager
+    def within(self, times: pd.Index) -> Iterator[None]:
+        """Begin the next block."""
+        self._spans.append((times[0], times[-1]))
+        try:
+            yield
+        except ReadingError as error:
+            if len(self._spans) == 1:
+                raise
+            raise ReadingError(self._where(-1, -1), *error.problems) from error
+
+    def add(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            gist = re.sub(r"(about|which is) [-+\d.,e]+", "", note)  # each quotes its own level
+            self._found.setdefault(gist, (note, []))[1].append(len(self._spans) - 1)
+
+    def notes(self) -> list[str]:
+        return [
+            note if len(at) == len(self._spans) else f"{self._where(at[0], at[-1])} {note}"
+            for note, at in self._found.values()
+        ]
+
+    def _where(self, first: int, last: int) -> str:
+        return (
+            f"The following was found between {self._spans[first][0]} and {self._spans[last][1]}, "
+            "and not throughout, so apply its remedy only to the rows that need it."
+        )
 
 
 def _with_margins(blocks: Iterable[Readings]) -> Iterator[tuple[Readings, pd.DataFrame, slice]]:

@@ -1,8 +1,6 @@
 """What a summary needs of a run, gathered block by block."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -49,7 +47,7 @@ class Tally:
     _normal: dict[tuple[str, str], Any] = field(default_factory=dict, repr=False)
 
     def add(self, result: Result) -> None:
-        """Count the next block. Its notes are left to `note`."""
+        """Count the next block. Its notes are left to the caller."""
         self.snapshots += len(result)
         self.statuses.update(result.status.value_counts().to_dict())
         self.domains += Counter(result.domain.value_counts().to_dict())
@@ -59,11 +57,6 @@ class Tally:
             self.unbalance = _beyond(self.unbalance, result.unbalance_percent, result.status, 1)
         self.rejected.update(result.rejected.value_counts(["sensor", "reason"]).to_dict())
         self._sight(result)
-
-    def note(self, notes: Iterable[str]) -> None:
-        """Keep the notes that are new. Each block quotes its own level for a faulty column."""
-        seen = {_gist(note) for note in self.notes}
-        self.notes += [note for note in notes if _gist(note) not in seen]
 
     @property
     def changes(self) -> pd.DataFrame:
@@ -111,5 +104,17 @@ def _beyond(
     return Extreme(float(by_row[row]), node, table.index[row], status.iloc[row])
 
 
-def _gist(note: str) -> str:
-    return re.sub(r"(about|which is) [-+\d.,e]+", "", note)
+class RejectedLog:
+    """Gathers each block's rejected readings."""
+
+    def __init__(self) -> None:
+        self._tables: list[pd.DataFrame] = []
+
+    def __call__(self, result: Result) -> None:
+        if len(result.rejected) or not self._tables:
+            self._tables.append(result.rejected)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """As `Result.rejected`, over all the blocks."""
+        return pd.concat([t for t in self._tables if len(t)] or self._tables, ignore_index=True)

@@ -23,7 +23,7 @@ from gridinv.io.results import Target, write_table
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 from gridinv.pipeline import block_rows, estimate_blocks
-from gridinv.tally import Tally
+from gridinv.tally import RejectedLog, Tally
 
 if TYPE_CHECKING:
     from gridinv.cli.feeder import Day
@@ -94,14 +94,14 @@ class _Extras:
 
     def __init__(self, request: Request, errors: Errors | None) -> None:
         self._request, self._errors = request, errors
-        self._rejected: list[pd.DataFrame] = []
+        self._rejected = RejectedLog()
         self._whole: Result | None = None
 
     def __call__(self, result: Result) -> None:
         if self._errors:
             self._errors(result)
-        if self._request.rejected and (len(result.rejected) or not self._rejected):
-            self._rejected.append(result.rejected)
+        if self._request.rejected:
+            self._rejected(result)
         if self._request.report:
             self._whole = result
 
@@ -109,8 +109,7 @@ class _Extras:
         """Write the files. The report opens with `notes`."""
         request = self._request
         if request.rejected:
-            tables = [table for table in self._rejected if len(table)] or self._rejected
-            write_table(pd.concat(tables, ignore_index=True), request.rejected)
+            write_table(self._rejected.table, request.rejected)
         if request.changes:
             write_table(tally.changes, request.changes)
         if request.report and self._whole:

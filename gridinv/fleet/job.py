@@ -10,11 +10,13 @@ from gridinv.api import load_sensors, train
 from gridinv.errors import OptionError, listing
 from gridinv.estimator.codec import digest, encode
 from gridinv.estimator.model import load_model
-from gridinv.fleet.ledger import ESTIMATES, MODEL, STALE, Ledger, checksum, set_aside
+from gridinv.fleet.ledger import MODEL, RESULTS, Ledger, checksum, set_aside
 from gridinv.fleet.manifest import Feeder
 from gridinv.io.readings import read_readings
+from gridinv.io.results import write_table
 from gridinv.io.sensors import sensor_table
 from gridinv.pipeline import estimate_file
+from gridinv.tally import RejectedLog, Tally
 
 _FLAGS = {"": None, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TRAINING = ("case", "sensors", "method", "history", "seed")
@@ -38,14 +40,16 @@ def work(feeder: Feeder, run: str, threads: int) -> dict[str, Any]:
         source, fresh = "given", False
         notes = [f"The model is given, so these are unused: {listing(unused)}."] if unused else []
 
-    def estimate(path: Path) -> dict[str, Any]:
+    def estimate(estimates: Path, changes: Path, rejected: Path) -> dict[str, Any]:
         assert readings is not None
-        tally = estimate_file(load_model(model), readings, path, **options)
-        (feeder.folder / STALE).unlink(missing_ok=True)
-        return {"snapshots": tally.snapshots, **tally.statuses, "notes": list(tally.notes)}
+        log = RejectedLog()
+        tally = estimate_file(load_model(model), readings, estimates, each=log, **options)
+        write_table(tally.changes, changes)
+        write_table(log.table, rejected)
+        return {"snapshots": tally.snapshots, **tally.statuses, "notes": _notes(tally)}
 
     if readings is not None:
-        facts, estimated = ledger.ensure(ESTIMATES, inputs | {"model": checksum(model)}, estimate)
+        facts, estimated = ledger.ensure(RESULTS, inputs | {"model": checksum(model)}, estimate)
     elif source == "given":
         raise OptionError("There is a model and there are no measurements. Name a readings file.")
     else:
@@ -54,6 +58,11 @@ def work(feeder: Feeder, run: str, threads: int) -> dict[str, Any]:
     message = " ".join(dict.fromkeys([*notes, *facts["notes"]]))
     outcome = "done" if fresh or estimated else "skipped"
     return facts | {"outcome": outcome, "model": source, "message": message}
+
+
+def _notes(tally: Tally) -> list[str]:
+    worst = [f"{n:,} × {sensor!r} ({why})" for (sensor, why), n in tally.rejected.most_common()]
+    return [*tally.notes, *([f"Readings were rejected: {listing(worst, 3)}."] if worst else [])]
 
 
 def _train(feeder: Feeder, ledger: Ledger, given: dict[str, Any]) -> tuple[dict[str, Any], bool]:
@@ -83,7 +92,7 @@ def _train(feeder: Feeder, ledger: Ledger, given: dict[str, Any]) -> tuple[dict[
         notes = [f"In the history: {note}" for note in past.notes] if past else []
         return {"notes": [*notes, *model.notes]}
 
-    return ledger.ensure(MODEL, inputs, make)
+    return ledger.ensure([MODEL], inputs, make)
 
 
 def _options(feeder: Feeder) -> dict[str, Any]:

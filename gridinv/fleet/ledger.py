@@ -1,7 +1,7 @@
 """What a feeder's folder holds, and what each file there was made from."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import file_digest
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 from gridinv.atomic import whole
 from gridinv.errors import OptionError
 
-MODEL, ESTIMATES, STALE = "model.safetensors", "estimates.parquet", "estimates.parquet.stale"
+MODEL = "model.safetensors"
+RESULTS = ("estimates.parquet", "changes.csv", "rejected.csv")
 _LEDGER = "done.json"
 
 
@@ -27,12 +28,12 @@ def checksum(path: Path | None) -> str:
 
 
 class Ledger:
-    """Makes a file only if it is absent, altered, or made from other inputs."""
+    """Makes files only if one is absent or altered, or they were made from other inputs."""
 
     def __init__(self, folder: Path, run: str) -> None:
         self._folder, self._run = folder, run
         folder.mkdir(exist_ok=True)
-        for name in (MODEL, ESTIMATES, _LEDGER):
+        for name in (MODEL, *RESULTS, _LEDGER):
             for draft in folder.glob(f".{name}.*.part"):  # left by a worker that was killed
                 draft.unlink()
         try:
@@ -41,24 +42,44 @@ class Ledger:
             self._entries = {}
 
     def ensure(
-        self, name: str, inputs: dict[str, Any], make: Callable[[Path], dict[str, Any]]
+        self, names: Sequence[str], inputs: dict[str, Any], make: Callable[..., dict[str, Any]]
     ) -> tuple[dict[str, Any], bool]:
-        """Return the facts that `make` gave, and whether it was in this run, on any worker."""
-        path, inputs = self._folder / name, inputs | {"gridinv": version("gridinv")}
-        match self._entries.get(name):
+        """Return the facts that `make` gave, and whether it was in this run, on any worker.
+
+        `make` takes the files' paths. Files that were set aside, and still hold, are put back.
+        """
+        paths = [self._folder / name for name in names]
+        inputs = inputs | {"gridinv": version("gridinv")}
+        found = [path if path.is_file() else aside(path) for path in paths]
+        match self._entries.get(names[0]):
             case {"inputs": before, "sha256": made, "facts": dict(facts), "run": run} if (
-                before == inputs and path.is_file() and made == checksum(path)
+                before == inputs and made == [own.is_file() and checksum(own) for own in found]
             ):
+                for own, path in zip(found, paths, strict=True):
+                    own.replace(path)
                 return facts, run == self._run
-        facts = make(path)
-        entry = {"inputs": inputs, "sha256": checksum(path), "facts": facts, "run": self._run}
-        self._entries[name] = entry
+        facts = make(*paths)
+        made = [checksum(path) for path in paths]
+        self._entries[names[0]] = {
+            "inputs": inputs,
+            "sha256": made,
+            "facts": facts,
+            "run": self._run,
+        }
         with whole(self._folder / _LEDGER) as draft:
             draft.write_text(json.dumps(self._entries, indent=1), encoding="utf-8")
+        for path in paths:
+            aside(path).unlink(missing_ok=True)
         return facts, True
 
 
-def set_aside(folder: Path) -> None:
-    """Rename estimates that an earlier run left, so that nobody takes them for this run's."""
-    if (folder / ESTIMATES).is_file():
-        (folder / ESTIMATES).replace(folder / STALE)
+def aside(path: Path) -> Path:
+    """Where `set_aside` puts a file."""
+    return path.with_name(f"{path.name}.stale")
+
+
+def set_aside(folder: Path, names: Sequence[str] = RESULTS) -> None:
+    """Rename what an earlier run left, so that nobody takes it for this run's."""
+    for path in (folder / name for name in names):
+        if path.is_file():
+            path.replace(aside(path))

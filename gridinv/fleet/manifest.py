@@ -118,5 +118,5 @@ def _text(cell: object) -> str:
 
 
 def _is_safe(name: str) -> bool:
-    reserved = name.lower() == SUMMARY or _DEVICE.fullmatch(name.lower())
+    reserved = name.lower().removesuffix(".stale") == SUMMARY or _DEVICE.fullmatch(name.lower())
     return bool(_SAFE_NAME.fullmatch(name)) and len(name.encode()) <= _NAME_BYTES and not reserved

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from gridinv.errors import OptionError, OutputError
-from gridinv.fleet.ledger import set_aside
+from gridinv.fleet.ledger import aside, set_aside
 from gridinv.fleet.manifest import SUMMARY, read_manifest
 from gridinv.io.results import check_target, write_table
 from gridinv.simulation.streams import whole_number
@@ -46,6 +46,7 @@ def run_fleet(
     summary = _prepare(Path(manifest), Path(output))
     rows = {}
     with connect(scheduler, workers, len(feeders)) as (client, threads):
+        set_aside(summary.parent, [SUMMARY])
         for feeder, row in distribute(client, feeders, threads):
             rows[feeder.name] = row
             if row["outcome"] == "error":
@@ -59,6 +60,7 @@ def run_fleet(
     table = pd.DataFrame([rows[name] for name in names], names, _COLUMNS)
     table = table.astype(dict.fromkeys(_COUNTS, "Int64"))
     write_table(table, summary)
+    aside(summary).unlink(missing_ok=True)
     return table
 
 

@@ -37,17 +37,42 @@ def test_a_meter_frozen_at_a_round_value_stays_frozen_in_later_blocks(tmp_path, 
     assert tally.rejected["v5", "frozen"] == 192 - 21
 
 
-def test_changes_follow_time_in_a_file_that_is_newest_first(tmp_path, toy_model, toy_day):
-    toy_day.readings[::-1].to_csv(tmp_path / "in.csv")
-    changes = estimate_file(toy_model, tmp_path / "in.csv", None, rows=50).changes
+@pytest.mark.filterwarnings("error::FutureWarning")
+@pytest.mark.parametrize("rows", [50, None])
+@pytest.mark.parametrize("clock", ["plain", "going back", "with offsets", "seconds"])
+def test_changes_follow_time_in_a_file_that_is_newest_first(
+    tmp_path, toy_model, toy_day, clock, rows
+):
+    autumn = pd.date_range("2025-10-26", periods=192, freq="15min", tz="Europe/Berlin", name="time")
+    time = {
+        "plain": toy_day.readings.index,
+        "going back": autumn.tz_localize(None),
+        "with offsets": autumn,
+        "seconds": pd.Index(900 * np.arange(192), name="time"),
+    }[clock]
+    toy_day.readings.set_axis(time)[::-1].to_csv(tmp_path / "in.csv")
+    changes = estimate_file(toy_model, tmp_path / "in.csv", None, rows=rows).changes
     tie = changes[changes.name == "4-6"]
-    assert (list(tie.time), list(tie.after)) == ([toy_day.readings.index[70]], ["closed"])
+    assert (list(tie.time), list(tie.after)) == ([time[70]], ["closed"])
 
 
 def test_a_faulty_column_is_noted_once(tmp_path, toy_model, toy_day):
     toy_day.readings.assign(p0=lambda r: 1000 * r.p0).drop(columns="v6").to_csv(tmp_path / "in.csv")
     notes = estimate_file(toy_model, tmp_path / "in.csv", None, rows=50).notes
     assert [sum(name in note for note in notes) for name in ("p0", "v6")] == [1, 1]
+    assert not any("not throughout" in note for note in notes)
+
+
+def test_a_fault_that_starts_late_is_told_with_its_times(tmp_path, toy_model, toy_day):
+    readings, time = toy_day.readings.copy(), toy_day.readings.index
+    readings.loc[time[100] :, "p0"] *= 1000
+    readings.to_csv(tmp_path / "in.csv")
+    (note,) = estimate_file(toy_model, tmp_path / "in.csv", None, rows=50).notes
+    assert f"between {time[100]} and {time[-1]}" in note and "'p0'" in note
+    readings.iloc[80:, :5] *= 1000
+    readings.to_csv(tmp_path / "in.csv")
+    with pytest.raises(ReadingError, match=f"between {time[100]} and {time[149]}"):
+        estimate_file(toy_model, tmp_path / "in.csv", None, rows=50)
 
 
 def test_a_late_fault_leaves_no_file(tmp_path, toy_model, toy_day):

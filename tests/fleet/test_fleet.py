@@ -16,6 +16,8 @@ from gridinv.adapters.cases import list_cases, sensor_file
 from gridinv.cli import commands
 from gridinv.fleet import job, run_fleet
 from gridinv.fleet.manifest import read_manifest
+from gridinv.io.sensors import sensor_table
+from tests.toy import toy_grid, toy_sensors
 
 distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
@@ -125,10 +127,42 @@ def test_a_second_run_redoes_only_what_changed(folder, cluster, simulated):
     pp.to_json(net, grid)
     assert state() == ("done", "trained", 5)
 
+    good = (folder / "readings.csv").read_text()
     (folder / "readings.csv").write_text("time,v_99\n2025-01-01,1\n")
     assert state()[0] == "error"
     assert not estimates.exists()
-    assert estimates.with_suffix(".parquet.stale").exists()
+    assert len(list(estimates.parent.glob("*.stale"))) == 3
+    (folder / "readings.csv").write_text(good)
+    assert state() == ("skipped", "reused", 5)
+    assert len(voltages(folder, "own")) == 5 and not list(folder.rglob("*.stale"))
+
+
+def test_rejected_readings_and_changes_are_written_and_named(folder, cluster, toy_model):
+    toy_model.save(folder / "toy.safetensors")
+    sensors = sensor_table(toy_sensors())
+    readings = gridinv.simulate(toy_grid(), sensors, shift="transfer", start=48).readings
+    readings.iloc[10:30, 4] = readings.iloc[10, 4]
+    readings.to_csv(folder / "toy.csv")
+    table = run(folder, cluster, "name,model,measurements\ntoy,toy.safetensors,toy.csv\n")
+    assert "19 × 'v5' (frozen)" in table.message["toy"]
+    rejected, changes = (pd.read_csv(folder / f"out/toy/{n}.csv") for n in ("rejected", "changes"))
+    assert (rejected.reason == "frozen").sum() == 19
+    assert changes.query("name == '4-6'").time.tolist() == [str(readings.index[48])]
+
+
+def test_an_unfinished_run_leaves_no_table_that_looks_like_its_own(folder, cluster):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    run(folder, cluster, "name,model,measurements\nown,wls.safetensors,readings.csv\n")
+    with pytest.raises(KeyboardInterrupt):
+        run_fleet(
+            folder / "manifest.csv",
+            folder / "out",
+            scheduler=cluster.scheduler_address,
+            progress=interrupt,
+        )
+    assert [path.name for path in folder.glob("out/fleet*")] == ["fleet.csv.stale"]
 
 
 def test_bad_feeders_do_not_stop_the_others(folder, cluster, simulated):
