@@ -1,7 +1,6 @@
 """Where torch computes, and how precisely."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 
 import torch
 
@@ -23,20 +22,18 @@ def choose_device(name: str | torch.device) -> torch.device:
     return torch.device(name)
 
 
-@contextmanager
-def plain_torch(device: torch.device) -> Iterator[None]:
+def plain_torch(device: torch.device) -> AbstractContextManager[object]:
     """Set aside what the caller has told torch: a default device, autocast and TF32.
 
     Matrices are built on the CPU, and ten bits cannot resolve a voltage.
     """
-    with ExitStack() as stack:
-        if torch.get_default_device().type != "cpu":
-            stack.enter_context(torch.device("cpu"))
-        for kind in {"cpu", device.type}:
-            if torch.is_autocast_enabled(kind):
-                stack.enter_context(torch.autocast(kind, enabled=False))
-        matmul = torch.backends.cuda.matmul
-        if device.type == "cuda" and matmul.fp32_precision == "tf32":
-            matmul.allow_tf32 = False  # this sets torch's old switch and its new one alike
-            stack.callback(setattr, matmul, "allow_tf32", True)
-        yield
+    stack, kind = ExitStack(), device.type
+    if not torch.empty(0).is_cpu:
+        stack.enter_context(torch.device("cpu"))
+    for own in {"cpu", kind}:
+        if torch.is_autocast_enabled(own):
+            stack.enter_context(torch.autocast(own, enabled=False))
+    if kind == "cuda" and (matmul := torch.backends.cuda.matmul).fp32_precision == "tf32":
+        matmul.allow_tf32 = False  # this sets torch's old switch and its new one alike
+        stack.callback(setattr, matmul, "allow_tf32", True)
+    return stack

@@ -17,6 +17,8 @@ from gridinv.estimator.outcome import CORRECTED, FAILED, SUSPECT
 from gridinv.estimator.screening import possible_range
 from gridinv.lanes.runner import Family
 
+_HUGE = 1e20  # float32 can still divide this by any noise
+
 
 class Voltages(NamedTuple):
     """A row a snapshot, and a column for each of `Grid.labels`.
@@ -51,7 +53,8 @@ class EstimatorModule(nn.Module):
         scale = np.array([sensor.scale for sensor in known.sensors])
         rows = np.stack([scale, centre, angular, known.bias, known.noise])
         self._scale, self._centre, self._angular, self._bias, self._noise = engine.tensor(rows)
-        self._low, self._high = engine.tensor(np.stack(possible_range(known)))
+        self._low, self._high = engine.tensor(np.clip(possible_range(known), -_HUGE, _HUGE))
+        self._has_angles = bool(len(meters.angles))
         self._dead = engine.tensor(~np.tile([*known.live, np.zeros_like(known.live[0])], 2)) > 0
         self._any_dead = self._dead.any(1)
 
@@ -98,10 +101,12 @@ class EstimatorModule(nn.Module):
         """The readings as CIIRL takes them, and a mask of those that no state could give."""
         readings = readings.to(self._scale.device)
         values = readings.to(self._scale) * self._scale
-        turns = ((values.detach() - self._centre) / 360).round().nan_to_num(0, 0, 0)
-        scaled = (values - 360 * turns * self._angular - self._bias) / self._noise
-        kept = scaled.isfinite() & (values >= self._low) & (values <= self._high)
-        return scaled.where(kept, torch.nan), readings.isfinite() & ~kept
+        kept = (values >= self._low) & (values <= self._high)
+        if self._has_angles:
+            turns = ((values.detach() - self._centre) / 360).round()
+            values = values - 360 * turns * self._angular
+        scaled = (values - self._bias) / self._noise
+        return scaled.where(kept, torch.nan), (readings.abs() < torch.inf) & ~kept
 
     def _infer(self, scaled: Tensor, wild: Tensor) -> tuple[Posterior, Tensor, Tensor]:
         """The answers, their statuses and the readings rejected."""

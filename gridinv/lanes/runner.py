@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from copy import copy
+from functools import cached_property
 from importlib.util import find_spec
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
@@ -56,9 +57,15 @@ class Runner:
         """One with the same programs, for all the work on a batch. A lone row is of a stream."""
         if not (self.waits and table.is_cpu and table.numel() < _SHORT_BATCH):
             return self
+        return self._for_a_row if table.shape[0] == 1 else self._with(_WORTH_COMPILING, False)
+
+    @cached_property
+    def _for_a_row(self) -> "Runner":
+        return self._with(1, True)
+
+    def _with(self, fewest: int, lone: bool) -> "Runner":
         own = copy(self)
-        own._lone = table.shape[0] == 1
-        own.fewest = 1 if own._lone else _WORTH_COMPILING
+        own.fewest, own._lone = fewest, lone
         return own
 
     def compiles(self, table: Tensor) -> bool:
