@@ -10,6 +10,7 @@ import pandas as pd
 from gridinv.errors import ReadingError
 from gridinv.estimator.long import Pivot
 from gridinv.estimator.names import ROLES, Names, bare
+from gridinv.estimator.readings import is_word
 from gridinv.estimator.units import unit_named
 from gridinv.io.tables import unescape
 
@@ -35,6 +36,13 @@ def _name_and_unit(cell: str, names: Names) -> tuple[str, str]:
     if ROLES.get(bare(match[1])) in ("time", "date"):
         return match[1], ""
     return (match[1], match[2]) if unit_named(match[2]) else (cell, "")
+
+
+def _are_units(cells: Sequence[str]) -> bool:
+    """No numbers, and at least half of them known: one that is mistyped must not hide the rest."""
+    if not cells or not all(unit_named(cell) or is_word(cell) for cell in cells):
+        return False
+    return 2 * sum(unit_named(cell) is not None for cell in cells) >= len(cells)
 
 
 class Header:
@@ -96,7 +104,7 @@ class Header:
     def take_units(self, row: Sequence[str], number: int, first: bool) -> bool:
         """Whether a row of a wide file gives units. Only the `first` row may change them."""
         cells = [row[k].strip(" -[]()") if k < len(row) else "" for k in self.values]
-        if self.long or not any(cells) or not all(unit_named(cell) for cell in cells if cell):
+        if self.long or not _are_units([cell for cell in cells if cell]):
             return False
         units = self.units.mask(np.array(cells) != "", cells)
         if first:

@@ -4,6 +4,7 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 NOISE = {"v": 2e-4, "va": 0.01, "p": 2e-3, "q": 2e-3, "i": 2e-4}
@@ -110,3 +111,7 @@ def test_currents_and_one_voltage_alone_give_the_magnitudes(model, solved, readi
 def test_an_angle_may_be_given_in_any_turn(model, readings):
     turned = readings + 360 * readings.columns.str.startswith("va_")
     assert_allclose(model.estimate(turned).va_degree, model.estimate(readings).va_degree, atol=1e-4)
+    if model.method != "wls":
+        found = model.module()(torch.tensor(turned[list(model.sensors)].to_numpy()))
+        assert_allclose(found.va_degree, model.estimate(readings).va_degree, atol=1e-3)
+        assert not found.rejected.any()

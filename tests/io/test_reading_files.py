@@ -252,6 +252,13 @@ def test_a_later_row_of_other_units_is_refused(read, first):
             reader(text)
 
 
+def test_a_mistyped_unit_is_named_and_does_not_hide_its_row(read):
+    text = f"time,v1,p0\n,p.unit,kW\n{A},1.02,1234\n"
+    for reader in (read, lambda text: list(follow(io.StringIO(text), SENSORS))):
+        with pytest.raises(ReadingError, match=r"'v1': unit 'p\.unit'"):
+            reader(text)
+
+
 def test_follow_skips_a_title_with_commas_and_outvotes_a_stray_decimal_point():
     lines = ["Feeder 33, exported May 5, 2025", "time;v1;p0", "0;Bad;-9999.0"]
     stream = io.StringIO("\n".join([*lines, "1;1,02;2,5", "2;0,99;1,234"]))
