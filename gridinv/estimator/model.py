@@ -125,7 +125,7 @@ class Model:
     def estimate_one(self, values: ArrayLike) -> Snapshot:
         """Estimate one snapshot from a value for each of `sensors`, NaN if it is missing.
 
-        A Series of named values is matched by name.
+        A Series, a dict or a named tuple is matched by name.
         """
         row = one_row(values, self._knowledge.sensors, self.grid) * self._scale
         return Snapshot(self._solve(row, slice(None), None))

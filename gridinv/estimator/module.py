@@ -1,6 +1,7 @@
 """The estimator as a torch module: tensors in, tensors out, with gradients."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -124,9 +125,13 @@ class EstimatorModule(nn.Module):
             trusted = (status < SUSPECT)[:, None]
             if (struck & trusted).any():
                 posterior = self._engine.infer(scaled.masked_fill(struck & trusted, torch.nan))[0]
-            scaled.register_hook(lambda slope: slope.where(trusted | slope.isfinite(), 0))
+            scaled.register_hook(partial(_finite_unless, trusted))
         return posterior, status, rejected
 
     def _blanking(self, state: int) -> Callable[[Tensor], Tensor]:
         """Puts NaN where a state has no supply. The one after the last stands for a failure."""
         return lambda values: values.masked_fill(self._dead[state], torch.nan)
+
+
+def _finite_unless(trusted: Tensor, slope: Tensor | None) -> Tensor | None:
+    return None if slope is None else slope.where(trusted | slope.isfinite(), 0)

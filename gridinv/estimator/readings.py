@@ -1,7 +1,7 @@
 """From a DataFrame of readings to the array that the estimator takes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import compress
 from typing import Any, NamedTuple
@@ -72,9 +72,15 @@ def align(
 def one_row(values: Any, sensors: Sequence[Sensor], grid: Grid) -> Reals:
     """One snapshot as a new (1, sensors) array in the sensors' own units, NaN where missing.
 
-    What pandas has labelled is matched by name, and anything else is in the sensors' order.
+    What has labels is matched by name, and anything else is in the sensors' order.
     """
     wanted = f"A snapshot is {len(sensors)} numbers, in the order of the sensors"
+    if len(fields := getattr(values, "_fields", ())) == len(sensors):
+        # pandas numbers the fields whose names Python would not allow.
+        names = [s.name if f[0] == "_" else f for f, s in zip(fields, sensors, strict=True)]
+        values = pd.Series(values, names)
+    elif isinstance(values, Mapping):
+        values = pd.Series(values)
     if isinstance(values, pd.Series) and not _only_numbered(values.index, sensors):
         values = values.to_frame().T
     if isinstance(values, pd.DataFrame):

@@ -205,4 +205,6 @@ class Result:
         return pd.DataFrame(values, self._time.view(), columns.view(), copy=False)
 
     def _series(self, name: str, codes: np.ndarray, names: list[str]) -> pd.Series:
-        return pd.Series(pd.Categorical.from_codes(codes, names), self._time.view(), name=name)
+        return pd.Series(
+            pd.Categorical.from_codes(codes.copy(), names), self._time.view(), name=name
+        )

@@ -9,19 +9,20 @@ _CLOCKS_GO_BACK = np.timedelta64(1, "h")
 
 
 def time_order(time: pd.Index) -> Indices | slice:
-    """What puts snapshots in the order of time. A repeated hour keeps its two passes apart."""
+    """What puts snapshots in the order of time.
+
+    Where times repeat, as when clocks go back or two runs are joined, the rows stay as they were
+    given, or are reversed if they are newest first.
+    """
     backwards = np.arange(len(time))[::-1]
     if (dates := _dates(time)) is None:
-        counts_down = time.dtype.kind in "iuf" and time.is_monotonic_decreasing and time.is_unique
+        counts_down = time.dtype.kind in "iufm" and time.is_monotonic_decreasing and time.is_unique
         return backwards if counts_down and len(time) > 1 else slice(None)
     if dates.is_monotonic_increasing:
         return slice(None)
-    if not dates.is_unique:
-        if _advances(dates.values):
-            return slice(None)
-        if _advances(dates.values[::-1]):
-            return backwards
-    return dates.argsort(kind="stable")
+    if dates.is_unique:
+        return dates.argsort()
+    return backwards if _advances(dates.values[::-1]) else slice(None)
 
 
 def minutes(time: pd.Index) -> Indices:
@@ -33,8 +34,10 @@ def minutes(time: pd.Index) -> Indices:
 
 def _dates(time: pd.Index) -> pd.DatetimeIndex | None:
     """Times with several offsets, and text in ISO 8601, are dates too."""
-    if isinstance(time, pd.DatetimeIndex):
-        return time
+    if isinstance(time, pd.PeriodIndex):
+        return time.to_timestamp()
+    if time.dtype.kind == "M":
+        return time if isinstance(time, pd.DatetimeIndex) else pd.DatetimeIndex(time)
     if time.inferred_type not in ("datetime", "string"):
         return None
     dates = pd.to_datetime(time, utc=True, format="ISO8601", errors="coerce")
@@ -43,4 +46,4 @@ def _dates(time: pd.Index) -> pd.DatetimeIndex | None:
 
 def _advances(dates: np.ndarray) -> bool:
     latest = np.fmax.accumulate(dates)
-    return not (dates[0] > dates[-1] or (dates < latest - _CLOCKS_GO_BACK).any())
+    return dates[0] < dates[-1] and not (dates < latest - _CLOCKS_GO_BACK).any()

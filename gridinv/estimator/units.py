@@ -112,7 +112,10 @@ def _varies(column: Reals) -> bool:
 def _remedy(unit: str | None) -> str:
     if unit is None:
         return "Correct the readings, or its unit in the sensor table."
-    return f"It seems to be in {unit}: set its unit to {unit} in the sensor table, std_dev too."
+    return (
+        f"It seems to be in {unit}: set its unit to {unit} in the sensor table, std_dev too. "
+        "If only some of its rows are so, correct those instead."
+    )
 
 
 def _voltage_fault(column: Reals, sensor: Sensor, locator: Locator | None) -> str:

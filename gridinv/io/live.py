@@ -78,9 +78,10 @@ def _tell(note: Callable[[str], object], number: int, fault: str) -> None:
 def _find_header(numbered: Iterator[tuple[int, str]], pivot: Pivot) -> tuple[list[str], str]:
     """The first line that is mostly known names, since no later one can be waited for.
 
-    A line of other words is a title, unless numbers follow it. It is then a faulty header.
+    Any other line is a title, unless a line of as many numbers follows. Then it is a faulty header.
     """
     fault = ReadingError("There is no header. Begin with a line of time and the sensors' names.")
+    best, width = -1, 0  # the faulty header's known cells, and all its cells
     for number, line in numbered:
         rows = [([unescape(c) for c in split(line.lstrip("\ufeff"), d)], d) for d in DELIMITERS]
         cells, delimiter = max(
@@ -88,7 +89,7 @@ def _find_header(numbered: Iterator[tuple[int, str]], pivot: Pivot) -> tuple[lis
         )
         known, filled = known_cells(cells, pivot.names), sum(map(bool, cells))
         numeric = sum(any(parse(cell, mark) is not None for mark in ".,") for cell in cells)
-        if known < 2 < filled < 2 * numeric:
+        if known < 2 and filled < 2 * numeric and len(cells) == width:
             break
         if known > 1 or filled > 2 or (known and filled == len(cells) == 1):
             if "\ufffd" in line:
@@ -97,9 +98,10 @@ def _find_header(numbered: Iterator[tuple[int, str]], pivot: Pivot) -> tuple[lis
                 Header(cells, pivot)
                 return cells, delimiter
             except ReadingError as error:
-                if known > 1:
+                if 2 * known > filled:
                     raise
-                fault = error
+                if known >= best:
+                    fault, best, width = error, known, len(cells)
         if number >= TITLE_ROWS:
             break
         if "\0" in line and "\ufffd" in line:  # the mark that UTF-16 begins with

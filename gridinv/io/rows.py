@@ -106,11 +106,11 @@ class RowReader:
         )
 
     def _without_numbers(self, block: Block) -> Indices:
-        """The rows in which no reading is a plain number."""
-        rows = np.arange(len(block.rows))
+        """The rows of a wide file in which no reading looks like a number."""
+        rows = np.arange(0 if self.header.long else len(block.rows))
         for k in self.header.values:
             cells = _text(block.columns[k].take(rows)).fill_null("")
-            numbers = pc.match_substring_regex(cells, r"^[-+−]?[0-9]*[.,]?[0-9]+$")
+            numbers = pc.match_substring_regex(cells, r"^[^A-DF-Za-df-z]*[0-9][^A-Za-z]*$")
             if not len(rows := rows[~numbers.to_numpy(zero_copy_only=False)]):
                 break
         return rows

@@ -67,9 +67,7 @@ def test_one_snapshot_a_call_equals_the_batch(toy_model, train_once, method):
             assert_allclose(getattr(one, name), getattr(whole, name).loc[time], atol=tolerance)
 
 
-@pytest.mark.parametrize(
-    "values", [[1.0], "text", None, np.ones((2, 12)), np.ones((6, 2)), {"v0": 1}]
-)
+@pytest.mark.parametrize("values", [[1.0], "text", None, np.ones((2, 12)), np.ones((6, 2))])
 def test_one_snapshot_of_the_wrong_shape_is_refused(toy_model, values):
     with pytest.raises(ReadingError, match="12 numbers"):
         toy_model.estimate_one(values)
@@ -80,6 +78,8 @@ def test_one_snapshot_heeds_labels_and_masks(toy_model):
     row, values = table.iloc[0], table.to_numpy()[0]
     expected = toy_model.estimate_one(values).vm_pu
     for given in (row[::-1], table.iloc[:1, ::-1], table.reset_index().iloc[0], pd.Series(values)):
+        assert_allclose(toy_model.estimate_one(given).vm_pu, expected, atol=1e-7)
+    for given in (row[::-1].to_dict(), next(table.iloc[:, ::-1].itertuples(index=False))):
         assert_allclose(toy_model.estimate_one(given).vm_pu, expected, atol=1e-7)
     gap = np.arange(12) == 4
     expected = toy_model.estimate_one(np.where(gap, np.nan, values)).vm_pu
@@ -95,6 +95,9 @@ def test_editing_one_table_changes_no_other_table(ieee123_model):
     result.vm_pu.iloc[:] *= 4.16
     taps = result.taps
     taps.iloc[:] = 9
+    status = result.status
+    status.iloc[0] = "failed"
+    assert result.domain.equals(expected.domain)
     result.vm_pu.index.name, result.vm_pu.columns.name = "t", "node"
     assert result.q_mvar.equals(expected.q_mvar) and result.changes.equals(expected.changes)
     assert readings.index.name == result.q_mvar.index.name == "time"

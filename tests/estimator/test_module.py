@@ -172,6 +172,7 @@ def test_other_ways_to_differentiate_agree_or_are_refused(toy_model):
 
     expected = torch.autograd.functional.jacobian(last(torch.float64), x).sum()
     assert_allclose(forward(last(torch.float64)), expected)
+    assert torch.autograd.gradcheck(last(torch.float64), x.clone().requires_grad_(), atol=1e-3)
     with pytest.raises(OptionError, match="float64"):
         forward(last(torch.float32))
     with pytest.raises(OptionError, match="autograd"):

@@ -9,6 +9,8 @@ SPELLINGS = {
     "zoned": AUTUMN,
     "offsets": pd.Index([pd.Timestamp(str(time)) for time in AUTUMN], dtype=object),
     "text": AUTUMN.astype(str),
+    "arrow": AUTUMN.astype("timestamp[us, tz=Europe/Berlin][pyarrow]"),
+    "periods": pd.period_range("2025-05-05", periods=24, freq="15min"),
 }
 
 
@@ -22,9 +24,13 @@ def test_shuffled_times_are_put_in_order(name):
 
 
 @pytest.mark.parametrize("step", [1, -1])
-@pytest.mark.parametrize("time", [AUTUMN.tz_localize(None), pd.RangeIndex(24)])
+@pytest.mark.parametrize("time", [AUTUMN.tz_localize(None), pd.RangeIndex(24), AUTUMN - AUTUMN[0]])
 def test_a_repeated_hour_and_numbers_are_followed_either_way(time, step):
     assert ordered(time, np.arange(24)[::step]) == list(range(24))
+
+
+def test_two_runs_with_the_same_times_are_not_interleaved():
+    assert ordered(AUTUMN.append(AUTUMN), np.arange(48)) == list(range(48))
 
 
 @pytest.mark.parametrize("labels", [["b", "a", "c"], [2, 0, 1], [0, 0, 0]])

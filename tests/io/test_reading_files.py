@@ -259,8 +259,11 @@ def test_a_mistyped_unit_is_named_and_does_not_hide_its_row(read):
             reader(text)
 
 
-def test_follow_skips_a_title_with_commas_and_outvotes_a_stray_decimal_point():
-    lines = ["Feeder 33, exported May 5, 2025", "time;v1;p0", "0;Bad;-9999.0"]
+@pytest.mark.parametrize(
+    "title", ["Feeder 33, exported May 5, 2025", "Interval,15,900", "Date,2025-05-05,Time,12:00"]
+)
+def test_follow_skips_a_title_with_commas_and_outvotes_a_stray_decimal_point(title):
+    lines = [title, "time;v1;p0", "0;Bad;-9999.0"]
     stream = io.StringIO("\n".join([*lines, "1;1,02;2,5", "2;0,99;1,234"]))
     found = [values for _, values in follow(stream, SENSORS, note=print)]
     assert_array_equal(found, [[NAN, -9999], [1.02, 2.5], [0.99, 1.234]])
