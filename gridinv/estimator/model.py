@@ -21,7 +21,7 @@ from gridinv.estimator.outcome import FAILED, STATUSES, Outcome
 from gridinv.estimator.readings import align, one_row, unread
 from gridinv.estimator.result import Result
 from gridinv.estimator.screening import Screen
-from gridinv.estimator.times import minutes, time_order
+from gridinv.estimator.times import minutes, time_order, unread_dates
 from gridinv.estimator.units import unit_of
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
@@ -116,11 +116,15 @@ class Model:
             smooth: Let neighbouring snapshots inform the switches, taps and capacitors.
         """
         time, outcome = self._estimate(readings, smooth)
-        values = outcome.readings
+        values, notes = outcome.readings, []
         if np.isnan(values[0]).any() and (silent := unread(values, self._knowledge.sensors)):
-            note = f"There are no readings of {listing(map(repr, silent))}."
-            outcome = replace(outcome, notes=(*outcome.notes, note))
-        return Result(outcome, time)
+            notes.append(f"There are no readings of {listing(map(repr, silent))}.")
+        if unread_dates(time):
+            notes.append(
+                "The times are text, so the rows were taken to be oldest first. "
+                "If they are not, convert the times with pandas.to_datetime."
+            )
+        return Result(replace(outcome, notes=(*outcome.notes, *notes)) if notes else outcome, time)
 
     def estimate_one(self, values: ArrayLike) -> Snapshot:
         """Estimate one snapshot from a value for each of `sensors`, NaN if it is missing.

@@ -1,5 +1,7 @@
 """What the estimator takes from the snapshots' times, which may also be mere labels."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -30,6 +32,13 @@ def minutes(time: pd.Index) -> Indices:
     if (dates := _dates(time)) is not None and not dates.hasnans:
         return dates.minute.to_numpy()
     return np.zeros(len(time), dtype=int)
+
+
+def unread_dates(time: pd.Index) -> bool:
+    """Whether several times are text that looks like dates, and whose order is not known."""
+    if len(time) < 2 or time.inferred_type != "string":
+        return False
+    return bool(re.search(r"\d[./:]\d", str(time[0]))) and _dates(time) is None
 
 
 def _dates(time: pd.Index) -> pd.DatetimeIndex | None:

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from gridinv.estimator.times import time_order
+from tests.estimator.trials import trial
 
 AUTUMN = pd.date_range("2025-10-26", periods=24, freq="15min", tz="Europe/Berlin")
 SPELLINGS = {
@@ -36,3 +37,11 @@ def test_two_runs_with_the_same_times_are_not_interleaved():
 @pytest.mark.parametrize("labels", [["b", "a", "c"], [2, 0, 1], [0, 0, 0]])
 def test_mere_labels_keep_their_order(labels):
     assert ordered(pd.Index(labels), np.arange(3)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "noted"), [("%d/%m/%Y %H:%M", True), ("%Y-%m-%d %H:%M", False)]
+)
+def test_text_that_cannot_be_put_in_order_gets_a_note(toy_model, spelling, noted):
+    readings = trial(toy_model, "none", 30).readings[:24].set_axis(AUTUMN.strftime(spelling))
+    assert any("oldest first" in note for note in toy_model.estimate(readings).notes) == noted
