@@ -1,5 +1,6 @@
 """A trained estimator for one grid and one set of sensors."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -126,7 +127,7 @@ class Model:
             )
         return Result(replace(outcome, notes=(*outcome.notes, *notes)) if notes else outcome, time)
 
-    def estimate_one(self, values: ArrayLike) -> Snapshot:
+    def estimate_one(self, values: ArrayLike | Mapping[str, float]) -> Snapshot:
         """Estimate one snapshot from a value for each of `sensors`, NaN if it is missing.
 
         A Series, a dict or a named tuple is matched by name.
