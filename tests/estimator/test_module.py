@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import nullcontext
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torch.autograd import forward_ad
 import gridinv
 from gridinv.errors import OptionError, ReadingError
 from gridinv.estimator.outcome import STATUSES
+from gridinv.estimator.screening import possible_range
 from gridinv.io.sensors import sensor_table
 from tests.estimator.trials import fresh, mixed, trial
 from tests.toy import toy_grid, toy_sensors
@@ -92,6 +94,21 @@ def test_a_rejected_reading_leaves_the_gradients_that_a_gap_would(ieee123_model)
         assert out.status.tolist() == [int(value == 99)] * 6
         slopes += torch.autograd.grad(out.vm_pu.sum(), own)
     assert_allclose(*slopes, equal_nan=False)
+
+
+def test_gross_errors_within_range_leave_every_gradient_finite(ieee123_model):
+    """These pass the check of range, so they reach CIIRL and make some of its passes diverge."""
+    low, high = possible_range(ieee123_model._knowledge)
+    edges = torch.tensor(np.stack([low + 0.01, high - 0.01]))
+    cases = list(product(combinations(range(14, 30), 2), product((0, 1), repeat=2)))
+    x = torch.tensor(trial(ieee123_model, "none", 30).readings.values[0]).repeat(len(cases) + 2, 1)
+    for row, (flows, sides) in zip(x, cases, strict=False):
+        row[[*flows]] = edges[sides, flows]
+    x[-2:] = edges
+    out = ieee123_model.module()(x.requires_grad_())
+    assert (out.status == 1).sum() > 400 and (out.status[-2:] >= 2).all()
+    (slope,) = torch.autograd.grad(out.vm_pu[out.status < 2].sum(), x)
+    assert slope.isfinite().all()
 
 
 def test_a_failed_snapshot_does_not_spoil_the_gradients_of_the_others(toy_model):

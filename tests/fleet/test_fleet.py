@@ -131,6 +131,7 @@ def test_a_second_run_redoes_only_what_changed(folder, cluster, simulated):
     (folder / "readings.csv").write_text("time,v_99\n2025-01-01,1\n")
     assert state()[0] == "error"
     assert not estimates.exists()
+    assert estimates.with_suffix(".parquet.stale").exists()
     assert len(list(estimates.parent.glob("*.stale"))) == 3
     (folder / "readings.csv").write_text(good)
     assert state() == ("skipped", "reused", 5)
