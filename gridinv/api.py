@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
-import torch
 
 from gridinv.adapters.cases import list_cases, load_grid, open_case, sensor_file
 from gridinv.errors import OptionError, ReadingError, SensorError, listing
-from gridinv.estimator.devices import choose_device, plain_torch
+from gridinv.estimator.devices import choose_device
 from gridinv.estimator.history import FEWEST_SNAPSHOTS
 from gridinv.estimator.knowledge import METHODS
 from gridinv.estimator.learning import learn
@@ -78,18 +77,17 @@ def train(
         raise OptionError("The method wls learns nothing from history. Use ciirl.")
     where, grid = choose_device(device), load_grid(grid)
     meters = load_sensors(sensors, grid)
-    with plain_torch(where), torch.inference_mode(False):
-        knowledge = learn(
-            grid,
-            meters,
-            method=method,
-            seed=whole_number("seed", seed, 0),
-            device=where,
-            states=states,
-            known=[known] if isinstance(known, str) else known,
-            history=None if history is None else _load_history(history, meters, grid),
-            progress=progress or (lambda _: None),
-        )
+    knowledge = learn(
+        grid,
+        meters,
+        method=method,
+        seed=whole_number("seed", seed, 0),
+        device=where,
+        states=states,
+        known=[known] if isinstance(known, str) else known,
+        history=None if history is None else _load_history(history, meters, grid),
+        progress=progress or (lambda _: None),
+    )
     return Model(knowledge, where)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from gridinv import limits
+from gridinv.estimator.devices import plain_torch
 from gridinv.estimator.domains import Switching, find_domains, normal_domain
 from gridinv.estimator.history import learn_history
 from gridinv.estimator.inverse import train_inverses
@@ -66,15 +67,18 @@ def learn(
     if method == "wls":
         return _with_range(knowledge, rough_readings(knowledge, training_rng))
 
-    knowledge, readings = _invert(knowledge, (training_rng, validation_rng), seed, device, progress)
-    end = 1 if history is None else _CLUSTERED
-    knowledge = _cluster(
-        knowledge, readings, training_rng, device, _stage(progress, _INVERTED, end)
-    )
-    if history is None:
-        return knowledge
-    knowledge = learn_history(knowledge, *history, device)
-    return _cluster(knowledge, readings, training_rng, device, _stage(progress, _CLUSTERED, 1))
+    with plain_torch(device), torch.inference_mode(False):
+        knowledge, readings = _invert(
+            knowledge, (training_rng, validation_rng), seed, device, progress
+        )
+        end = 1 if history is None else _CLUSTERED
+        knowledge = _cluster(
+            knowledge, readings, training_rng, device, _stage(progress, _INVERTED, end)
+        )
+        if history is None:
+            return knowledge
+        knowledge = learn_history(knowledge, *history, device)
+        return _cluster(knowledge, readings, training_rng, device, _stage(progress, _CLUSTERED, 1))
 
 
 def _invert(
