@@ -7,7 +7,8 @@ import pandas as pd
 
 from gridinv.physics.arrays import Indices
 
-_CLOCKS_GO_BACK = np.timedelta64(1, "h")
+CLOCKS_GO_BACK = np.timedelta64(1, "h")
+"""How far local time may step back among snapshots that are in order."""
 
 
 def time_order(time: pd.Index) -> Indices | slice:
@@ -55,4 +56,4 @@ def _dates(time: pd.Index) -> pd.DatetimeIndex | None:
 
 def _advances(dates: np.ndarray) -> bool:
     latest = np.fmax.accumulate(dates)
-    return dates[0] < dates[-1] and not (dates < latest - _CLOCKS_GO_BACK).any()
+    return dates[0] < dates[-1] and not (dates < latest - CLOCKS_GO_BACK).any()

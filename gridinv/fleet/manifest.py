@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gridinv import limits
 from gridinv.errors import OptionError, listing
+from gridinv.fleet.ledger import aside
 from gridinv.io.tables import open_table, unescape
 
 COLUMNS = (
@@ -23,6 +24,7 @@ COLUMNS = (
     "decimal",
 )
 SUMMARY = "fleet.csv"
+_TAKEN = (SUMMARY, aside(Path(SUMMARY)).name)
 
 _SAFE_NAME = re.compile(r"\w([\w .+()-]*[\w+()-])?")
 _NAME_BYTES = 200  # file systems allow 255
@@ -118,5 +120,5 @@ def _text(cell: object) -> str:
 
 
 def _is_safe(name: str) -> bool:
-    reserved = name.lower().removesuffix(".stale") == SUMMARY or _DEVICE.fullmatch(name.lower())
+    reserved = name.lower() in _TAKEN or _DEVICE.fullmatch(name.lower())
     return bool(_SAFE_NAME.fullmatch(name)) and len(name.encode()) <= _NAME_BYTES and not reserved

@@ -49,6 +49,7 @@ class Header:
     """A header, matched to the sensors.
 
     Attributes:
+        cells: As they were written.
         roles: The column of `time`, `date` and `quality`; if `long`, of `name`, `value`, `unit`.
         values: The columns that hold readings.
         sensors: In a wide file, the sensor of each of those.
@@ -86,14 +87,14 @@ class Header:
             raise ReadingError(*problems)
         self.sensors = np.array(found, dtype=np.intp)
         self.units = pd.Series([units[k] for k in self.values], dtype=object)
-        self._cells, self._pivot = cells, pivot
+        self.cells, self._pivot = cells, pivot
         self.words = {_folded(cell) for cell in cells if cell and not cell.isdigit()}
 
     def repeats(self, row: Sequence[str], number: int) -> bool:
         """Whether a row is the header again, as in files that were joined. Refuses another one."""
         if not any(_folded(row[k]) in self.words for k in (0, self.values[0]) if k < len(row)):
             return False
-        for cell, first in zip_longest(row, self._cells, fillvalue=""):
+        for cell, first in zip_longest(row, self.cells, fillvalue=""):
             if _folded(cell) not in ("", _folded(first)):
                 raise ReadingError(
                     f"row {number}: a second header has {cell.strip()!r} where the first has "
@@ -104,7 +105,7 @@ class Header:
     def take_units(self, row: Sequence[str], number: int, first: bool) -> bool:
         """Whether a row of a wide file gives units. Only the `first` row may change them."""
         cells = [row[k].strip(" -[]()") if k < len(row) else "" for k in self.values]
-        if self.long or not _are_units([cell for cell in cells if cell]):
+        if not _are_units([cell for cell in cells if cell]):
             return False
         units = self.units.mask(np.array(cells) != "", cells)
         if first:
@@ -114,7 +115,7 @@ class Header:
         if not (same := np.isclose(new, old, atol=0)).all():
             k = int(same.argmin())
             raise ReadingError(
-                f"row {number}: column {self._cells[self.values[k]]!r} changes its unit to "
+                f"row {number}: column {self.cells[self.values[k]]!r} changes its unit to "
                 f"{cells[k]}. Give every part the same units, or estimate the parts one by one."
             )
         return True

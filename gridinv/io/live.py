@@ -41,8 +41,7 @@ def follow(
     )
     with located(_SOURCE):
         try:
-            cells, delimiter = _find_header(numbered, pivot)
-            header = Header(cells, pivot)
+            header, delimiter = _find_header(numbered, pivot)
             if header.long:
                 raise ReadingError("The rows must be wide: time, then a column for each sensor.")
             if absent := sorted(set(range(len(sensors))) - set(header.sensors)):
@@ -62,7 +61,7 @@ def follow(
                 for k in [k for k in spare if k < len(row) and row[k].strip()]:
                     tell(f"column number {k + 1} has no name, and is not used.")
                     spare.remove(k)
-                values[header.sensors] = _values(row, cells, header, numbers, gaps, tell) * gains
+                values[header.sensors] = _values(row, header, numbers, gaps, tell) * gains
                 values[np.isinf(values)] = np.nan
                 time = " ".join(unescape(row[k]) for k in clock if k < len(row))
                 yield time if clock else str(count), values
@@ -75,7 +74,7 @@ def _tell(note: Callable[[str], object], number: int, fault: str) -> None:
     note(f"{_SOURCE}, row {number}: {fault}")
 
 
-def _find_header(numbered: Iterator[tuple[int, str]], pivot: Pivot) -> tuple[list[str], str]:
+def _find_header(numbered: Iterator[tuple[int, str]], pivot: Pivot) -> tuple[Header, str]:
     """The first line that is mostly known names, since no later one can be waited for.
 
     Any other line is a title, unless a line of as many numbers follows. Then it is a faulty header.
@@ -95,8 +94,7 @@ def _find_header(numbered: Iterator[tuple[int, str]], pivot: Pivot) -> tuple[lis
             if "\ufffd" in line:
                 raise ReadingError(_NOT_UTF8)
             try:
-                Header(cells, pivot)
-                return cells, delimiter
+                return Header(cells, pivot), delimiter
             except ReadingError as error:
                 if 2 * known > filled:
                     raise
@@ -110,15 +108,10 @@ def _find_header(numbered: Iterator[tuple[int, str]], pivot: Pivot) -> tuple[lis
 
 
 def _values(
-    row: list[str],
-    names: list[str],
-    header: Header,
-    numbers: Numbers,
-    gaps: set[int],
-    tell: Callable[[str], None],
+    row: list[str], header: Header, numbers: Numbers, gaps: set[int], tell: Callable[[str], None]
 ) -> Reals:
     """`gaps` holds the columns that have been empty before."""
-    values = np.full(len(header.values), np.nan)
+    names, values = header.cells, np.full(len(header.values), np.nan)
     if len(row) <= max([header.values[-1], *header.roles.values()]) or any(row[len(names) :]):
         tell(f"it has {len(row)} cells and the header {len(names)}, so none of it is used.")
         return values

@@ -11,6 +11,7 @@ from gridinv import limits
 from gridinv.errors import OptionError, ReadingError, listing
 from gridinv.estimator.long import Pivot
 from gridinv.estimator.readings import unread
+from gridinv.estimator.times import CLOCKS_GO_BACK
 from gridinv.io.header import known_cells
 from gridinv.io.numbers import Numbers
 from gridinv.io.rows import RowReader, Rows
@@ -20,7 +21,6 @@ from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 
 _LONG_ROWS = 250_000  # readings of a long file that are gathered before they are pivoted
-_CLOCK_STEP = 3600e9  # nanoseconds that local time may go back in a file that is in order
 
 
 @dataclass(frozen=True)
@@ -155,9 +155,8 @@ def _instants(times: pd.Index, kind: str) -> tuple[Reals, float]:
     """The times as numbers, and how far they may step back."""
     if kind == "number":
         return times.to_numpy(dtype=float), 0.0
-    return pd.to_datetime(times, utc=True, cache=False).as_unit("ns").asi8.astype(
-        float
-    ), _CLOCK_STEP
+    nanoseconds = pd.to_datetime(times, utc=True, cache=False).as_unit("ns").asi8
+    return nanoseconds.astype(float), float(CLOCKS_GO_BACK / np.timedelta64(1, "ns"))
 
 
 def _in_order(reader: RowReader) -> bool:
