@@ -9,7 +9,6 @@ import pandas as pd
 
 from gridinv.adapters.cases import list_cases, load_grid, open_case, sensor_file
 from gridinv.adapters.corrected import write_corrected
-from gridinv.aliases import takes_case
 from gridinv.calibration.history import FEWEST_SNAPSHOTS, History
 from gridinv.errors import OptionError, ReadingError, SensorError, listing
 from gridinv.estimator.engines.hardware import choose_device
@@ -54,7 +53,6 @@ def _names_a_set(text: str, grid: Grid) -> bool:
     return not Path(text).suffix and not Path(text).exists()
 
 
-@takes_case
 def train(
     grid: Any,
     sensors: SensorSource = None,
@@ -119,7 +117,6 @@ def train(
     return Model(knowledge if told == knowledge.notes else replace(knowledge, notes=told), where)
 
 
-@takes_case
 def save_grid(model: Model, grid: Any, path: str | Path) -> None:
     """Write the grid with the model's corrections, for the tool that it came from.
 
@@ -180,7 +177,6 @@ class Simulation:
     capacitors: pd.DataFrame
 
 
-@takes_case
 def simulate(
     grid: Any,
     sensors: SensorSource = None,

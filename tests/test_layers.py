@@ -25,7 +25,7 @@ ROWS = [
     ["readings"],
     ["dipdnn", "ciirl", "simulation"],
     ["physics", "jit"],
-    ["aliases", "atomic", "limits", "bad_data"],
+    ["atomic", "limits", "bad_data"],
     ["errors"],
 ]
 ROW = {name: k for k, row in enumerate(ROWS) for name in row}

@@ -1,4 +1,4 @@
-"""One name for each thing, with the earlier ones still at work."""
+"""Names and codes that are the same in every interface."""
 
 import pytest
 import torch
@@ -10,20 +10,9 @@ from tests.toy import toy_grid, toy_sensors
 
 
 @pytest.mark.parametrize("name", ["grid", "case"])
-def test_a_grid_goes_by_either_name(name, tmp_path):
-    grid, sensors = toy_grid(), sensor_table(toy_sensors())
-    given = {name: grid, "sensors": sensors}
-    assert gridinv.load_grid(**{name: grid}) is grid
-    assert len(gridinv.simulate(**given, snapshots=2).readings) == 2
-    assert gridinv.train(**given, method="wls").grid is grid
-    assert gridinv.check(**given, method="wls").grid is grid
+def test_a_manifest_names_its_grid_by_either_word(name, tmp_path):
     (tmp_path / "fleet.csv").write_text(f"name,{name}\nnorth,ieee8\n")
     assert read_manifest(tmp_path / "fleet.csv", tmp_path)[0].cells["case"] == "ieee8"
-
-
-def test_both_names_at_once_are_refused():
-    with pytest.raises(TypeError, match="both"):
-        gridinv.load_grid(grid="ieee8", case="ieee123")
 
 
 def test_a_status_has_one_code_everywhere(toy_model):
@@ -34,4 +23,4 @@ def test_a_status_has_one_code_everywhere(toy_model):
     assert list(toy_model.estimate(readings).status_code) == expected
     assert [toy_model.estimate_one(row).status_code for row in readings.values] == expected
     voltages = toy_model.module()(torch.tensor(readings.to_numpy()))
-    assert voltages.status_code.tolist() == expected and voltages.status[0] == 0
+    assert voltages.status_code.tolist() == expected

@@ -15,7 +15,6 @@ from typing import Any
 
 from gridinv import limits
 from gridinv.adapters.converters import CGMES, Format, files_of, format_of
-from gridinv.aliases import takes_case
 from gridinv.errors import GridError, SensorError, listing
 from gridinv.physics.grid import Grid
 from gridinv.physics.operation.controllers import regulator
@@ -98,7 +97,6 @@ def sensor_file(case_name: str, set_name: str | None = None) -> Path:
     return FOLDER / case_name / "sensors" / f"{set_name}.csv"
 
 
-@takes_case
 def load_grid(grid: Any) -> Grid:
     """The grid of a built-in name, a path, a pandapower network or a `Grid`.
 

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from gridinv import api
-from gridinv.aliases import takes_case
 from gridinv.checks.inputs import salvage_readings, salvage_sensors
 from gridinv.checks.observability import Linearised, switch_table
 from gridinv.checks.values import examine
@@ -70,7 +69,6 @@ class Findings:
         return "\n".join([head, *self.faults, *self.warnings])
 
 
-@takes_case
 def check(
     grid: Any,
     sensors: str | Path | pd.DataFrame | None = None,

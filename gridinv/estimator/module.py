@@ -28,7 +28,7 @@ class Voltages(NamedTuple):
     """A row a snapshot, and a column for each of `Grid.labels`.
 
     Attributes:
-        status: 0 for ok, 1 for corrected, 2 for suspect and 3 for failed.
+        status_code: 3 for ok, 2 for corrected, 1 for suspect and 0 for failed.
         rejected: Whether each reading was left out, (snapshots, sensors).
     """
 
@@ -36,13 +36,8 @@ class Voltages(NamedTuple):
     va_degree: Tensor
     vm_std_pu: Tensor
     va_std_degree: Tensor
-    status: Tensor
+    status_code: Tensor
     rejected: Tensor
-
-    @property
-    def status_code(self) -> Tensor:
-        """As `Result.status_code`: 3 for ok, down to 0 for failed."""
-        return FAILED - self.status
 
 
 class EstimatorModule(nn.Module):
@@ -103,7 +98,7 @@ class EstimatorModule(nn.Module):
                 self._engine.ciirl.runner(family, which, [(part, None)], (part, None))
         (vm, va), (vm_std, va_std) = (part.chunk(2, dim=1) for part in parts)
         rejected = rejected if self._source is None else rejected[:, self._source.argsort()]
-        found = Voltages(vm, va, vm_std, va_std, status, rejected)
+        found = Voltages(vm, va, vm_std, va_std, FAILED - status, rejected)
         if not self._engine.ciirl.runner.waits:
             return found
         odd = (status > 0) | (~(scaled.abs() >= self._quiet)).any(1)
@@ -122,10 +117,11 @@ class EstimatorModule(nn.Module):
         rejected[outcome.rejected[0], known.recorded_as[0][outcome.rejected[1]]] = True
         differs = outcome.answer.state != state[rows].numpy(force=True)
         differs |= (rejected != found.rejected[rows].numpy(force=True)).any(1)
-        differs |= outcome.status != found.status[rows].numpy(force=True)
+        code = FAILED - outcome.status
+        differs |= code != found.status_code[rows].numpy(force=True)
         widened = outcome.vm_std > _WIDENED * found.vm_std_pu[rows].numpy(force=True) + 1e-9
         widened |= outcome.va_std > _WIDENED * found.va_std_degree[rows].numpy(force=True) + 1e-9
-        own = outcome.vm, outcome.va, outcome.vm_std, outcome.va_std, outcome.status, rejected
+        own = outcome.vm, outcome.va, outcome.vm_std, outcome.va_std, code, rejected
         wider = differs | widened.any(1)
         parts = zip(found, own, (differs, differs, wider, wider, differs, differs), strict=True)
         return Voltages(

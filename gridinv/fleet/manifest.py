@@ -67,7 +67,7 @@ def read_manifest(path: Path, output: Path) -> list[Feeder]:
     """The feeders. Raises OptionError with every fault in the header or in the names."""
     table = open_table(path, lambda cells: sum(c.lower() in COLUMNS for c in cells), OptionError)
     headers = [header.lower() for header in table.header]
-    if "case" not in headers:  # the earlier name of `grid`
+    if "case" not in headers:  # another name for `grid`
         headers = ["case" if header == "grid" else header for header in headers]
     columns = _columns(headers, path)
     feeders: list[Feeder] = []

@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from gridinv.adapters.cases import load_grid
-from gridinv.aliases import takes_case
 from gridinv.api import load_sensors
 from gridinv.estimator.priors.tolerances import choose_tolerances
 from gridinv.io.results import write_table
@@ -40,7 +39,6 @@ class Placement:
         write_table(self.sensors, path)
 
 
-@takes_case
 def place(
     grid: Any,
     sensors: str | Path | pd.DataFrame | None = None,

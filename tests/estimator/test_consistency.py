@@ -114,7 +114,7 @@ def test_error_bars_keep_their_precision_with_a_tap_far_from_normal(ieee123_mode
     readings["v_11"] -= 15 * 0.00625  # the one voltmeter behind RG2
     x = torch.tensor(readings.values)
     found, expected = (ieee123_model.module(kind)(x) for kind in (torch.float32, torch.float64))
-    accepted = expected.status < 2
+    accepted = expected.status_code >= 2
     assert accepted.sum() > 48
     assert_allclose(found.vm_std_pu[accepted], expected.vm_std_pu[accepted], rtol=0.02)
 

@@ -66,9 +66,9 @@ def test_without_waiting_a_batch_never_synchronises_and_replays_as_a_graph(on_gp
         replayed = module(batch)
     batch.copy_(x)
     graph.replay()
-    assert (expected.status == 1).any()
+    assert (expected.status_code == 2).any()
     for found in (plain, replayed):
-        assert (found.status == expected.status).float().mean() > 0.99
+        assert (found.status_code == expected.status_code).float().mean() > 0.99
         assert ((found.vm_pu - expected.vm_pu).abs().amax(1) < 1e-5).float().mean() > 0.99
 
 

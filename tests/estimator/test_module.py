@@ -13,7 +13,6 @@ from torch.autograd import forward_ad
 import gridinv
 from gridinv.errors import OptionError, ReadingError
 from gridinv.estimator.screening import possible_range
-from gridinv.estimator.statuses import STATUSES
 from gridinv.io.sensors import sensor_table
 from tests.estimator.trials import fresh, mixed, trial
 from tests.toy import toy_grid, toy_sensors
@@ -35,7 +34,7 @@ def test_the_module_equals_estimate(toy_model, dtype):
         toy_model.module(dtype)(torch.tensor(readings.values)),
     )
     assert found.vm_pu.dtype == dtype
-    assert [STATUSES[k] for k in found.status] == expected.status.tolist()
+    assert found.status_code.tolist() == expected.status_code.tolist()
     listed = zip(expected.rejected["time"], expected.rejected["sensor"], strict=True)
     assert [(k, toy_model.sensors[j]) for k, j in found.rejected.nonzero().tolist()] == [*listed]
     assert_allclose(found.vm_pu, expected.vm_pu, atol=2e-5)
@@ -52,9 +51,9 @@ def test_a_module_that_may_not_wait_gives_the_same_and_never_looks(toy_model, mo
         for name in ("__bool__", "__float__", "item", "tolist", "nonzero", "unique"):
             patch.setattr(torch.Tensor, name, None)
         found = module(x)
-    assert set(expected.status.tolist()) >= {0, 1, 3}
+    assert set(expected.status_code.tolist()) >= {0, 2, 3}
     # Only the module that waits can search further, which changes a few snapshots.
-    same = (found.status == expected.status) & torch.isclose(
+    same = (found.status_code == expected.status_code) & torch.isclose(
         found.vm_std_pu, expected.vm_std_pu, rtol=0.01, equal_nan=True
     ).all(1)
     assert same.float().mean() > 0.9
@@ -94,7 +93,7 @@ def test_a_rejected_reading_leaves_the_gradients_that_a_gap_would(ieee123_model)
         own = x.clone()
         own[range(6), [4, 6, 8, 10, 16, 20]] = value
         out = module(own.requires_grad_())
-        assert out.status.tolist() == [int(value == 99)] * 6
+        assert out.status_code.tolist() == [3 - (value == 99)] * 6
         slopes += torch.autograd.grad(out.vm_pu.sum(), own)
     assert_allclose(*slopes, equal_nan=False)
 
@@ -109,8 +108,8 @@ def test_gross_errors_within_range_leave_every_gradient_finite(ieee123_model):
         row[[*flows]] = edges[sides, flows]
     x[-2:] = edges
     out = ieee123_model.module()(x.requires_grad_())
-    assert (out.status == 1).sum() > 400 and (out.status[-2:] >= 2).all()
-    (slope,) = torch.autograd.grad(out.vm_pu[out.status < 2].sum(), x)
+    assert (out.status_code == 2).sum() > 400 and (out.status_code[-2:] < 2).all()
+    (slope,) = torch.autograd.grad(out.vm_pu[out.status_code >= 2].sum(), x)
     assert slope.isfinite().all()
 
 
@@ -144,7 +143,7 @@ def test_snapshots_that_are_masked_out_leave_a_shared_parameters_gradient_alone(
     for rows in (9, 6):
         gain = torch.ones(30, dtype=dtype, requires_grad=True)
         out = module(x[:rows] * gain)
-        assert (out.status[6:] >= 2).all()
+        assert (out.status_code[6:] < 2).all()
         slopes += torch.autograd.grad(out.vm_pu[:6].mean(), gain)
     assert_allclose(*slopes, atol=1e-5, equal_nan=False)
 

@@ -101,6 +101,6 @@ def test_a_group_of_workers_gives_what_one_worker_gives(toy_model, monkeypatch):
     module = toy_model.module()
     found = module(x)
     assert module._engine.ciirl.runner.notes == []
-    assert found.status.tolist() == expected.status.tolist() and found.status[4] == 1
+    assert found.status_code.equal(expected.status_code) and found.status_code[4] == 2
     assert_close(found.vm_pu, expected.vm_pu, atol=1e-5, rtol=0)
     assert_close(found.vm_std_pu, expected.vm_std_pu, atol=0, rtol=0.01)

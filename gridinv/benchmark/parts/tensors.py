@@ -12,7 +12,7 @@ from gridinv.benchmark.tables import Row, Table, barred
 from gridinv.benchmark.timing import REPEATS, timed
 from gridinv.benchmark.trial import Trial
 from gridinv.estimator.module import EstimatorModule, Voltages
-from gridinv.estimator.statuses import OK
+from gridinv.estimator.statuses import STATUS_CODES
 
 # On a GPU, batches of about these many snapshots times columns follow the year.
 _GPU_VALUES = (2**27, 2**29)
@@ -58,7 +58,7 @@ def _row(module: EstimatorModule, batch: Tensor, wait: bool, year: Trial, bar: i
         "spread, %": time.spread_percent,
         "millions a second": barred(len(batch) / time.median / 1e6, bar),
         **year.errors(*(part.numpy(force=True) for part in first[:2])).cells("error, "),
-        "ok, %": 100 * float((first.status == OK).float().mean()),
+        "ok, %": 100 * float((first.status_code == STATUS_CODES["ok"]).float().mean()),
     }
 
 
