@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from gridinv.atomic import separate_run
 from gridinv.cli.text import say
 from gridinv.errors import GridinvError
 
@@ -47,7 +48,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with separate_run():
+                return super().invoke(ctx)
         except GridinvError as error:
             say(f"Error: {error}", err=True)
             ctx.exit(_BAD_INPUT)

@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 from tqdm import tqdm
 
-from gridinv.atomic import check_writable
+from gridinv.atomic import protect, reserve
 from gridinv.errors import OptionError, listing
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -177,29 +177,22 @@ def check_method(method: str) -> None:
 
 
 def check_outputs(outputs: Mapping[str, str | Path | None], *inputs: str | Path | None) -> None:
-    """Refuse an output, given by its option, that is unwritable, an input or another output."""
+    """Refuse an output, given by its option, that is unwritable, an input or another output.
+
+    A file that an input turns out to include is refused when it is read.
+    """
     read = [Path(path) for path in inputs if path]
-    taken: dict[Path, str] = {}
+    for path in read:
+        protect(path)
     for option, name in outputs.items():
         if name is None:
             continue
-        check_writable(name)
+        reserve(name, option)
         path = Path(name).resolve()
-        if path.exists() and any(_same(path, other) for other in read):
-            raise OptionError(f"{option} would overwrite the input {name}. Choose another name.")
         if folder := next((f for f in read if f.is_dir() and f.resolve() in path.parents), None):
             raise OptionError(
                 f"{option} would put {name} among the readings in {folder}. Choose another folder."
             )
-        if (first := taken.setdefault(path, option)) != option:
-            raise OptionError(f"{first} and {option} are both {name}. Give each its own file.")
-
-
-def _same(path: Path, other: Path) -> bool:
-    try:
-        return path.samefile(other)
-    except OSError:  # `other` is a built-in name, or its reader will say what is wrong
-        return False
 
 
 @contextmanager

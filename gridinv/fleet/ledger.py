@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from hashlib import file_digest, sha256
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from gridinv.io.folders import reading_files
 
 MODEL = "model.safetensors"
 RESULTS = ("estimates.parquet", "changes.csv", "rejected.csv")
-_LEDGER = "done.json"
+LEDGER = "done.json"
 
 
 def checksum(path: Path | None) -> str:
@@ -42,11 +43,11 @@ class Ledger:
     def __init__(self, folder: Path, run: str) -> None:
         self._folder, self._run = folder, run
         folder.mkdir(exist_ok=True)
-        for name in (MODEL, *RESULTS, _LEDGER):
+        for name in (MODEL, *RESULTS, LEDGER):
             for draft in folder.glob(f".{name}.*.part"):  # left by a worker that was killed
                 draft.unlink()
         try:
-            self._entries = dict(json.loads((folder / _LEDGER).read_bytes()))
+            self._entries = dict(json.loads((folder / LEDGER).read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):
             self._entries = {}
 
@@ -75,11 +76,22 @@ class Ledger:
             "facts": facts,
             "run": self._run,
         }
-        with whole(self._folder / _LEDGER) as draft:
+        with whole(self._folder / LEDGER) as draft:
             draft.write_text(json.dumps(self._entries, indent=1), encoding="utf-8")
         for path in paths:
             aside(path).unlink(missing_ok=True)
         return facts, True
+
+
+def is_result(path: Path) -> bool:
+    """Whether a file in a feeder's folder is its ledger, or is as the ledger says it was made."""
+    try:
+        made = [
+            entry["sha256"] for entry in json.loads(path.with_name(LEDGER).read_bytes()).values()
+        ]
+        return path.name == LEDGER or checksum(path) in chain(*made)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return False
 
 
 def aside(path: Path) -> Path:

@@ -16,6 +16,7 @@ from typing import Any
 
 from gridinv import limits
 from gridinv.adapters.opendss.library import library
+from gridinv.atomic import protect
 from gridinv.errors import GridError, listing
 
 # Commands that write files, open windows or wait, and leave the circuit as it is.
@@ -114,6 +115,7 @@ class Script:
         self._redefined: list[str] = []
         self.twins: list[str] = []
         self.gangs: list[list[str]] = []
+        protect(path)
         self._run(path)
         self._count_nodes(path)
 
@@ -253,6 +255,7 @@ class Script:
         found = _find(self._folder, name) or _find(self._folder, f"{name}.dss")
         if found is None or found.is_dir():
             raise ValueError(f"there is no file {name!r} in {self._folder}. Correct the name.")
+        protect(found, included=True)
         return found
 
     def _data(self, argument: str) -> str:
