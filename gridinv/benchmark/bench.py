@@ -54,6 +54,7 @@ class Options:
     recordings: Protocol | None = None
     feeders: tuple[str, ...] = ()
     opendss: tuple[Path, ...] = ()
+    suburbs: tuple[str, ...] = ()
 
     @property
     def test_seed(self) -> int:

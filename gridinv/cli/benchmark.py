@@ -57,6 +57,13 @@ class _Command(click.Command):
     help="Sweep this feeder, in place of all the public ones. May be repeated.",
 )
 @click.option("--opendss", metavar="FOLDER", help="OpenDSS models for the parts sweep and scale.")
+@click.option(
+    "--suburb",
+    "suburbs",
+    metavar="FILE",
+    multiple=True,
+    help="A low-voltage OpenDSS model, for the parts that simulate a suburb. May be repeated.",
+)
 @click.option("--quick", is_flag=True, help="Use small samples, to check that it runs.")
 @options.device
 @options.seed
@@ -72,6 +79,7 @@ def benchmark(
     protocol: str | None,
     feeders: tuple[str, ...],
     opendss: str | None,
+    suburbs: tuple[str, ...],
     quick: bool,
     device: str,
     seed: int,
@@ -102,10 +110,10 @@ def benchmark(
     if case or models:
         options.refuse("feeders opendss", "with --grid or --model, which the sweep then runs on.")
     outputs = {"--json": record_file, "--figure": figure}
-    options.check_outputs(outputs, case, sensors, protocol, *models)
+    options.check_outputs(outputs, case, sensors, protocol, *models, *suburbs)
     recorded = read_protocol(recordings, protocol) if recordings else None
     scripts = tuple(models_in(opendss)) if opendss else ()
-    chosen = Options(quick, seed, choose_device(device), recorded, feeders, scripts)
+    chosen = Options(quick, seed, choose_device(device), recorded, feeders, scripts, suburbs)
     bench = Bench(chosen, case, sensors, models)
     record = run(
         bench,
