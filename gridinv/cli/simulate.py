@@ -79,7 +79,8 @@ def simulate(
         feeder = Feeder.open(case, sensors)
         day = api.simulate(case, sensors, shift=shift, snapshots=snapshots, **more)
         readings = day.readings.rename_axis(columns=None)
-        tables = sensor_table(feeder.sensors), readings, _truth(day, feeder.grid), _equipment(day)
+        sensors = sensor_table(feeder.sensors, feeder.grid)
+        tables = sensors, readings, _truth(day, feeder.grid), _equipment(day)
         for name, table in zip(_FILES, tables, strict=True):
             draft = drafts.enter_context(whole(folder / name))
             with draft.open("w", encoding="utf-8", newline="") as file:

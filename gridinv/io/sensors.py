@@ -14,6 +14,7 @@ from gridinv.io.parsing.numbers import Numbers
 from gridinv.io.parsing.tables import open_table, unescape
 from gridinv.io.results import write_table
 from gridinv.physics.grid import Grid, Label
+from gridinv.physics.numbering import Numbering
 from gridinv.physics.quantities import POSITION_STD, QUANTITIES
 from gridinv.physics.sensors import Locator, Sensor
 from gridinv.readings.names import bare
@@ -31,7 +32,10 @@ _COLUMNS = (
     "unit",
     "interval",
     "cumulative",
+    "element_by",
 )
+# Only pandapower's own table has all of these, and it holds indices.
+_MEASUREMENT = {*_COLUMNS[:6], "value"}
 _REQUIRED = ("measurement_type", "element_type", "element")
 _FLAGS = dict.fromkeys(("yes", "true", "1", "1.0"), True) | dict.fromkeys(
     ("no", "false", "0", "0.0"), False
@@ -54,11 +58,12 @@ def read_sensors(source: str | Path | pd.DataFrame, grid: Grid) -> tuple[Sensor,
         raise SensorError(f"{where} has no sensors. Add a row for each.")
     locator, numbers = Locator(grid), Numbers()
     numbers.learn([row["std_dev"] for _, row in rows])
+    numbering = Numbering(grid, (own for _, row in rows for own in _unsettled(row, grid)))
     taken = {row["name"] for _, row in rows}
     first: dict[str, object] = {}
     sensors, problems = [], []
     for number, row in rows:
-        sensor, faults = _sensor(row, locator, numbers)
+        sensor, faults = _sensor(row, locator, numbers, numbering)
         if not sensor.name:
             sensor = replace(sensor, name=_new_name(sensor, taken))
         if sensor.name in first:
@@ -73,14 +78,20 @@ def read_sensors(source: str | Path | pd.DataFrame, grid: Grid) -> tuple[Sensor,
     return tuple(sensors)
 
 
-def sensor_table(sensors: Sequence[Sensor]) -> pd.DataFrame:
-    """The table that `read_sensors` reads. It has the optional columns only if they are used."""
+def sensor_table(sensors: Sequence[Sensor], grid: Grid | None = None) -> pd.DataFrame:
+    """The table that `read_sensors` reads. It has the optional columns only if they are used.
+
+    It says `index` beside each number that may be a name in `grid`, or with no grid in any.
+    """
+    ambiguous = Numbering(grid).is_ambiguous if grid else lambda _, own: isinstance(own, int)
     rows = [
         vars(sensor)
         | {
             "std_dev": _written_std_dev(sensor),
             "interval": span_text(round(sensor.interval * SECOND)) if sensor.interval else "",
             "cumulative": {True: "yes", False: "no", None: ""}[sensor.cumulative],
+            "element_by": "index"
+            * (ambiguous(sensor.element_type, sensor.element) or ambiguous("bus", sensor.side)),
         }
         for sensor in sensors
     ]
@@ -114,6 +125,9 @@ def sensor_rows(source: str | Path | pd.DataFrame, where: str) -> Iterator[tuple
         columns = _columns(header := list(frame.columns), where)
         frame = frame.iloc[:, list(columns.values())].dropna(how="all")
         count += len(frame)
+        blank = dict.fromkeys(_COLUMNS, "") | {
+            "element_by": "index" * (set(header) >= _MEASUREMENT)
+        }
         kinds = frame.iloc[:, list(columns).index("measurement_type")].astype(str).str.strip()
         if "std_dev" not in columns and not kinds.str.lower().isin(["position"]).all():
             raise SensorError(_lacking(["std_dev"], header, where))
@@ -121,7 +135,7 @@ def sensor_rows(source: str | Path | pd.DataFrame, where: str) -> Iterator[tuple
         for number, *cells in frame.itertuples(name=None):
             texts = ["" if pd.isna(cell) else unescape(str(cell)) for cell in cells]
             if any(texts):
-                yield number, dict.fromkeys(_COLUMNS, "") | dict(zip(columns, texts, strict=True))
+                yield number, blank | dict(zip(columns, texts, strict=True))
 
 
 def _frames(path: Path) -> Iterator[pd.DataFrame]:
@@ -156,7 +170,16 @@ def _lacking(missing: Sequence[str], header: Sequence[object], where: str) -> st
     )
 
 
-def _sensor(row: Row, locator: Locator, numbers: Numbers) -> tuple[Sensor, list[str]]:
+def _unsettled(row: Row, grid: Grid) -> Iterator[tuple[str, Label]]:
+    """The labels of a row that may be names or indices. Equipment with a position has a name."""
+    if not row["element_by"] and row["measurement_type"].lower() != "position":
+        yield row["element_type"].lower(), _label(row["element"], grid)
+        yield "bus", _label(row["side"], grid)
+
+
+def _sensor(
+    row: Row, locator: Locator, numbers: Numbers, numbering: Numbering
+) -> tuple[Sensor, list[str]]:
     """A row's sensor, and what is wrong with it."""
     faults, position = list[str](), row["measurement_type"].lower() == "position"
     try:
@@ -177,7 +200,14 @@ def _sensor(row: Row, locator: Locator, numbers: Numbers) -> tuple[Sensor, list[
         phase=_phase(row["phase"]),
         interval=_interval(row["interval"], position, faults),
     )
+    if (by := row["element_by"].lower()) not in ("", "name", "index"):
+        faults.append(
+            f"element_by is {row['element_by']!r}. Give name or index, or leave it empty."
+        )
     try:
+        if not position:
+            element = numbering.index(sensor.element_type, sensor.element, by)
+            sensor = replace(sensor, element=element, side=numbering.index("bus", sensor.side, by))
         locator.view(sensor)
     except SensorError as error:
         faults.append(str(error))

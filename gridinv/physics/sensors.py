@@ -193,8 +193,8 @@ class Locator:
         if len(indices) == 1 and key.isdecimal() and kind in self._renumbered:
             raise SensorError(
                 f"no {kind} in service has the index {element}, though {kind} {indices[0]} has "
-                f"that name. In this grid some {kind} names are the indices of others, so every "
-                "number is taken as an index. Give indices in all rows."
+                f"that name. In this grid some {kind} names are the indices of others. Add a "
+                "column element_by that says name or index."
             )
         if len(indices) == 1:
             return self._by_index[kind, indices[0]]
@@ -238,6 +238,9 @@ class Locator:
         for side, node in buses.items():
             if key == _key(node.bus):
                 return side
+        named = [side for side, node in buses.items() if key == _key(node.name)]
+        if len(named) == 1 and key and not key.isdecimal():
+            return named[0]
         choices = listing(f"{side} (bus {node.bus})" for side, node in buses.items())
         raise SensorError(
             f"side {sensor.side!r} is not a side of {branch.kind} {sensor.element!r}. "

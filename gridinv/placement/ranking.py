@@ -76,4 +76,4 @@ def place(
     ]
     new = [sensor for stage in stages for sensor in stage.site]
     ranking = pd.DataFrame(rows).rename_axis("rank")
-    return Placement(sensor_table([*old, *new]), ranking, stages[-1].unseen)
+    return Placement(sensor_table([*old, *new], grid), ranking, stages[-1].unseen)
