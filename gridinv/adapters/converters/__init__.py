@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from gridinv import limits
+from gridinv import atomic, limits
 from gridinv.adapters.converters.network import Converted
 from gridinv.errors import GridError, GridinvError, listing
 from gridinv.physics.grid import Grid
@@ -79,5 +79,7 @@ def files_of(*paths: Path) -> list[Path]:
                 else f"{path}: there is no such file. Check the path."
             )
         files += found
+    for file in files:
+        atomic.protect(file)
     limits.GRID_BYTES.check(sum(file.stat().st_size for file in files), listing(paths, 3))
     return files
