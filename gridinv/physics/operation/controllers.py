@@ -88,11 +88,14 @@ class Controllers:
             )
             self._probes.append([stack(rows, network.variables.size) for rows in parts])
 
-    def react(self, x: Phasors, y: Reals, hour: Reals | None = None) -> Reaction:
+    def react(
+        self, x: Phasors, y: Reals, hour: Reals | None = None, shift: Reals | None = None
+    ) -> Reaction:
         """The answer to the solutions x of the inputs y, as `power_flow` gives them.
 
         Args:
             hour: The time of day of each. Without it, time switches do nothing.
+            shift: (snapshots, controllers), to take off what each watches. NaN holds it still.
         """
         grid = self.grid
         hour = np.full(len(x), np.nan) if hour is None else hour
@@ -103,6 +106,7 @@ class Controllers:
             v, i, at_terminals, into_terminals = ((probe @ x.T).T for probe in probes)
             power = (at_terminals * into_terminals.conj()).sum(axis=1)
             seen = hour if own.watches == "hour" else self._watch(own, v, i, power)
+            seen = seen if shift is None else seen - shift[:, k]
             idle = ~(np.abs(v).max(axis=1) > _DEAD_PU) | (own.reversible & (power.real > 0))
             watched[:, k] = seen = np.where(idle, np.nan, seen)
             if own.watches != "hour":
