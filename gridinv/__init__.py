@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from gridinv.adapters.cases import load_grid
     from gridinv.api import Simulation, save_grid, simulate, train
     from gridinv.checks import Findings, check
-    from gridinv.estimator.model import Model, Snapshot, load_model
-    from gridinv.estimator.module import Voltages
-    from gridinv.estimator.results.result import Result
-    from gridinv.estimator.tracker import Tracker
     from gridinv.fleet import run_fleet
+    from gridinv.model.model import Model, Snapshot, load_model
+    from gridinv.model.module import Voltages
+    from gridinv.model.result import Result
+    from gridinv.model.tracker import Tracker
     from gridinv.physics.grid import Grid
     from gridinv.placement.ranking import place
     from gridinv.validation import validate
@@ -49,15 +49,15 @@ __all__ = [
 _HOMES = {
     "Findings": "checks",
     "Grid": "physics.grid",
-    "Model": "estimator.model",
-    "Result": "estimator.results.result",
+    "Model": "model.model",
+    "Result": "model.result",
     "Simulation": "api",
-    "Snapshot": "estimator.model",
-    "Tracker": "estimator.tracker",
-    "Voltages": "estimator.module",
+    "Snapshot": "model.model",
+    "Tracker": "model.tracker",
+    "Voltages": "model.module",
     "check": "checks",
     "load_grid": "adapters.cases",
-    "load_model": "estimator.model",
+    "load_model": "model.model",
     "place": "placement.ranking",
     "run_fleet": "fleet",
     "save_grid": "api",

@@ -10,15 +10,14 @@ import pandas as pd
 from gridinv.adapters.cases import list_cases, load_grid, open_case, sensor_file
 from gridinv.adapters.corrected import write_corrected
 from gridinv.calibration.history import FEWEST_SNAPSHOTS, History
+from gridinv.engines.hardware import choose_device
 from gridinv.errors import OptionError, ReadingError, SensorError, listing
-from gridinv.estimator.engines.hardware import choose_device
-from gridinv.estimator.knowledge import METHODS
-from gridinv.estimator.model import Model
-from gridinv.estimator.priors.tolerances import choose_tolerances
-from gridinv.estimator.search import blind_spots
+from gridinv.inference.search import blind_spots
+from gridinv.model.model import Model
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
+from gridinv.priors.tolerances import choose_tolerances
 from gridinv.readings.align import align
 from gridinv.readings.record import Readings
 from gridinv.readings.times import minutes, seconds, time_order
@@ -26,6 +25,7 @@ from gridinv.readings.timing.options import Timing
 from gridinv.readings.timing.reports import Span
 from gridinv.simulation import as_telemetry, make_scenario, noisy
 from gridinv.simulation.streams import whole_number
+from gridinv.trained.parameters import METHODS
 from gridinv.training.learning import learn
 
 SensorSource: TypeAlias = str | Path | pd.DataFrame | None
@@ -101,7 +101,7 @@ def train(
     past = None
     if history is not None:
         past = _history(*load_readings(history, meters, grid, skip_unknown, notes, every))
-    knowledge = learn(
+    params = learn(
         grid,
         meters,
         method=method,
@@ -113,8 +113,8 @@ def train(
         history=past,
         progress=progress or (lambda _: None),
     )
-    told = *notes, *knowledge.notes, *blind_spots(knowledge)
-    return Model(knowledge if told == knowledge.notes else replace(knowledge, notes=told), where)
+    told = *notes, *params.notes, *blind_spots(params)
+    return Model(params if told == params.notes else replace(params, notes=told), where)
 
 
 def save_grid(model: Model, grid: Any, path: str | Path) -> None:
@@ -125,7 +125,7 @@ def save_grid(model: Model, grid: Any, path: str | Path) -> None:
         path: A `.json` file for pandapower. For OpenDSS, a `.dss` script of edits to run after
             the case's own.
     """
-    if (edits := model.knowledge.edits) is None:
+    if (edits := model.params.calibration.edits) is None:
         raise OptionError("The model has no corrections to save. Train it with a history.")
     write_corrected(grid, edits, model.grid, Path(path))
 

@@ -16,18 +16,18 @@ import numpy as np
 import pandas as pd
 
 from gridinv.errors import listing
-from gridinv.estimator.model import Model
-from gridinv.estimator.results.misfit import misfit_notes
-from gridinv.estimator.results.result import Result
 from gridinv.io.parsing.tables import located
 from gridinv.io.profiles import read_profiles
 from gridinv.io.readings import Loaded, iter_readings
 from gridinv.io.results import Layout, Target, by_node, estimates_writer
+from gridinv.model.model import Model
+from gridinv.model.result import Result
 from gridinv.readings.profiles import Profiles
 from gridinv.readings.record import Readings, joined
 from gridinv.readings.times import seconds
 from gridinv.readings.timing.reports import Span
 from gridinv.readings.wiring import Wiring, usual_step
+from gridinv.results.misfit import misfit_notes
 from gridinv.summary import RunSummary
 
 __all__ = ["RunSummary", "block_rows", "estimate_blocks", "estimate_file"]
@@ -67,7 +67,7 @@ def estimate_file(
         each: Is called with each block's result.
         rows: The snapshots in a block. By default they suit the size of the grid.
     """
-    sensors, rows = model.knowledge.sensors, rows or block_rows(model)
+    sensors, rows = model.params.sensors, rows or block_rows(model)
     how: dict[str, Any] = {"dayfirst": dayfirst, "decimal": decimal, "skip_unknown": skip_unknown}
     blocks = iter_readings(
         measurements,
@@ -76,7 +76,7 @@ def estimate_file(
         grid=model.grid,
         every=every,
         timezone=timezone,
-        spread=model.knowledge.spread,
+        spread=model.params.stats.spread,
         **how,
     )
     source = measurements if isinstance(measurements, str | Path) else listing(measurements, 3)
@@ -114,15 +114,15 @@ def estimate_blocks(
     totals, faults, misfit = RunSummary(), _ColumnFaults(), list[str]()
     with ExitStack() as stack:
         write = None if output is None else stack.enter_context(estimates_writer(output, layout))
-        for block, readings, own in _with_margins(blocks, model.knowledge.wiring):
+        for block, readings, own in _with_margins(blocks, model.params.calibration.wiring):
             began = perf_counter()
             with located(source):
-                time, outcome = model._estimate(readings, smooth, profiles)
-            result = Result(outcome.take(own), time[own])
+                time, estimate = model._estimate(readings, smooth, profiles)
+            result = Result(estimate.take(own), time[own])
             totals.seconds += perf_counter() - began
             totals.add(result)
-            misfit = misfit or misfit_notes(result.outcome)
-            faults.add(block.own.time, outcome.notes)
+            misfit = misfit or misfit_notes(result.estimate)
+            faults.add(block.own.time, estimate.notes)
             if write:
                 write(result)
             if each:

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gridinv.estimator.results import equipment
-from gridinv.estimator.results.outages import COLUMNS
-from gridinv.estimator.results.result import Result
-from gridinv.estimator.results.suspects import Suspects
-from gridinv.estimator.statuses import FAILED, STATUSES
+from gridinv.inference.statuses import FAILED, STATUSES
+from gridinv.model.result import Result
 from gridinv.readings.times import time_order
+from gridinv.results import equipment
+from gridinv.results.outages import COLUMNS
+from gridinv.results.suspects import Suspects
 
 
 class Extreme(NamedTuple):
@@ -71,10 +71,10 @@ class RunSummary:
         if isinstance(result.grid.labels, pd.MultiIndex):
             self.unbalance = _beyond(self.unbalance, result.unbalance_percent, result, 1)
         self.rejected.update(result.rejected.value_counts(["sensor", "reason"]).to_dict())
-        self.suspects.add(result.outcome, time_order(result.time))
+        self.suspects.add(result.estimate, time_order(result.time))
         self._add_moves(result)
         self.unsettled.update(equipment.unsettled(result.equipment))
-        if len(solved := result.time[result.outcome.status != FAILED]):
+        if len(solved := result.time[result.estimate.status != FAILED]):
             self._outages.append((solved[time_order(solved)][0], result.outages))
 
     @property
@@ -117,7 +117,7 @@ class RunSummary:
         time, usual = result.time, result.equipment
         others = [replace(e, normal=(e.normal == 0).astype(e.normal.dtype)) for e in usual]
         order = np.arange(len(time))[time_order(time)]
-        table = equipment.changes(result.outcome, [*usual, *others], time, order)
+        table = equipment.changes(result.estimate, [*usual, *others], time, order)
         self._moves.append((time[order[0]], table.drop_duplicates()))
         for one in usual:
             words = np.where(one.normal, "closed", "open") if one.kind == "switch" else one.normal
@@ -152,7 +152,7 @@ def _beyond(
     if record is not None and sign * record.value >= sign * by_row[row]:
         return record
     node = table.columns.tolist()[np.nanargmax(sign * values[row])]
-    alone = Result(result.outcome.take(np.array([row])), result.time[[row]])
+    alone = Result(result.estimate.take(np.array([row])), result.time[[row]])
     return Extreme(float(by_row[row]), node, table.index[row], result.status.iloc[row], alone)
 
 

@@ -6,8 +6,8 @@ import pytest
 
 import gridinv
 from gridinv import api
-from gridinv.estimator.storage.codec import digest, encode
 from gridinv.io.sensors import sensor_table
+from gridinv.trained.codec import digest, encode
 from gridinv.training.learning import learn
 from tests.toy import toy_grid, toy_sensors
 

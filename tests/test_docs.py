@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from gridinv.benchmark.runner import PARTS
 from gridinv.cli import commands
-from gridinv.estimator.statuses import REASONS
+from gridinv.inference.statuses import REASONS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

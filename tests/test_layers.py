@@ -17,11 +17,18 @@ ROWS = [
     ["checks", "placement", "validation"],
     ["pipeline"],
     ["api", "summary"],
+    ["adapters/mosaik", "adapters/pandapower/timeseries"],
+    ["model"],
     ["adapters"],
     ["io"],
     ["training"],
     ["calibration"],
-    ["estimator"],
+    ["results"],
+    ["inference"],
+    ["engines"],
+    ["decoder"],
+    ["trained"],
+    ["priors"],
     ["readings"],
     ["dipdnn", "ciirl", "simulation"],
     ["physics", "jit"],
@@ -58,22 +65,23 @@ def imports():
     ]
 
 
+def place(parts):
+    """The name that a module has in ROWS: its own, or else its folder's."""
+    names = ("/".join(parts[:end]) for end in range(len(parts), 0, -1))
+    return next((name for name in names if name in ROW), "__init__")
+
+
 def test_every_folder_has_a_row():
-    assert {
-        path.relative_to(PACKAGE).with_suffix("").parts[0] for path in PACKAGE.rglob("*.py")
-    } == set(ROW)
+    folders = {path.relative_to(PACKAGE).with_suffix("").parts[0] for path in PACKAGE.rglob("*.py")}
+    assert folders == {name.split("/")[0] for name in ROW}
 
 
 def test_a_folder_imports_only_from_the_rows_below(imports):
-    inside = [
-        (module, name[1] if name[1:] and name[1] in ROW else "__init__")
-        for module, name in imports
-        if name[0] == "gridinv"
-    ]
+    inside = [(module, place(name[1:])) for module, name in imports if name[0] == "gridinv"]
     upwards = {
         f"{module} imports {target}"
         for module, target in inside
-        if target != module.parts[0] and ROW[target] <= ROW[module.parts[0]]
+        if target != place(module.parts) and ROW[target] <= ROW[place(module.parts)]
     }
     assert inside and upwards == set()
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gridinv.errors import OptionError, ReadingError, listing
-from gridinv.estimator.model import Model, Snapshot, load_model
+from gridinv.model.model import Model, Snapshot, load_model
 from gridinv.readings.positions import Positions
 from gridinv.simulation.streams import whole_number
 
@@ -56,7 +56,7 @@ class _Feeder:
     def __init__(self, eid: str, model: Model, best_effort: bool, track: bool) -> None:
         self.eid, self.model = eid, model
         self.tracker = model.tracker() if track else None
-        self.positions = Positions(model.knowledge.sensors, model.grid)
+        self.positions = Positions(model.params.sensors, model.grid)
         self.shown = ("ok", "corrected", "suspect") if best_effort else ("ok", "corrected")
         self.place = {name: k for k, name in enumerate(model.sensors)}
         self.values = np.full(len(self.place), np.nan)
@@ -152,7 +152,7 @@ class Simulator(mosaik_api_v3.Simulator):
 
     def _children(self, feeder: _Feeder) -> list[dict[str, Any]]:
         children, grid = [], feeder.model.grid
-        for sensor in feeder.model.knowledge.sensors:
+        for sensor in feeder.model.params.sensors:
             eid = f"{feeder.eid}-Sensor-{sensor.name}"
             self._sensors[eid] = feeder, sensor.name
             about: dict[str, Any] = {"name": sensor.name, "unit": sensor.unit}

@@ -18,9 +18,8 @@ from gridinv.benchmark.calibration.protocol import Protocol
 from gridinv.benchmark.layouts import sparse_sensors
 from gridinv.benchmark.trial import Trial
 from gridinv.errors import GridError, OptionError
-from gridinv.estimator.knowledge import Method
-from gridinv.estimator.model import Model, load_model
 from gridinv.io.sensors import sensor_table
+from gridinv.model.model import Model, load_model
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 from gridinv.simulation import (
@@ -33,6 +32,7 @@ from gridinv.simulation import (
     solve_batched,
     solve_outside,
 )
+from gridinv.trained.parameters import Method
 from gridinv.training.learning import learn
 
 DEFAULT_CASE = "ieee123"
@@ -133,7 +133,7 @@ class Subject:
         self.feeder, self.sensors, self.label = feeder, tuple(sensors), label
         self.grid, self.options, self.saved = feeder.case.grid, feeder.options, saved
         self.name = f"{self.grid.name}, {label}"
-        self.method: Method = saved.knowledge.method if saved else "ciirl"
+        self.method: Method = saved.params.method if saved else "ciirl"
         self.training_s: dict[str, float] = {}
         self._models = {self.method: saved} if saved else {}
         self._trials: dict[str, Trial] = {}
@@ -153,11 +153,11 @@ class Subject:
         method, options = method or self.method, self.options
         if method not in self._models:
             start = time.perf_counter()
-            knowledge = learn(
+            params = learn(
                 self.grid, self.sensors, method=method, seed=options.seed, device=options.device
             )
             self.training_s[method] = time.perf_counter() - start
-            self._models[method] = Model(knowledge, options.device)
+            self._models[method] = Model(params, options.device)
         return self._models[method]
 
     def trained(self, **settings: Any) -> Model:
@@ -258,7 +258,7 @@ class Bench:
     def _load(self, path: Path) -> Subject:
         model = load_model(path, device=str(self.options.device))
         feeder = self._feeder(model.grid.case or str(path), partial(_case_of, model.grid))
-        return Subject(feeder, model.knowledge.sensors, path.name, model)
+        return Subject(feeder, model.params.sensors, path.name, model)
 
 
 def _case_of(grid: Grid) -> Case:

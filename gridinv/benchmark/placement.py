@@ -12,14 +12,14 @@ from gridinv.benchmark.bench import Subject
 from gridinv.benchmark.calibration.draws import LINE_ERRORS, pooled, seeds, with_line_errors
 from gridinv.benchmark.tables import Row, Table, barred, measured
 from gridinv.benchmark.trial import Errors, Trial
-from gridinv.estimator.knowledge import Method
-from gridinv.estimator.model import Model
-from gridinv.estimator.priors.tolerances import EXACT, Tolerances
+from gridinv.model.model import Model
 from gridinv.physics.arrays import Reals
 from gridinv.physics.sensors import Sensor
 from gridinv.placement.search import plan
 from gridinv.placement.sites import Site, open_sites
+from gridinv.priors.tolerances import EXACT, Tolerances
 from gridinv.simulation import make_scenario, possible_shifts, solve_batched
+from gridinv.trained.parameters import Method
 
 _ADDED, _RANDOM_CHOICES = 5, 20
 _SNAPSHOTS, _STEP = 3200, 11  # a year, at every time of day

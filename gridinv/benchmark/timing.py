@@ -9,8 +9,8 @@ from typing import Generic, TypeVar
 import numpy as np
 import pandas as pd
 
-from gridinv.estimator.model import Model
-from gridinv.estimator.results.result import Result
+from gridinv.model.model import Model
+from gridinv.model.result import Result
 from gridinv.physics.arrays import Reals
 
 T = TypeVar("T")

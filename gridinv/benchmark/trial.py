@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from gridinv.estimator.priors.regimes import broad_regime
-from gridinv.estimator.results.result import Result
+from gridinv.model.result import Result
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.sensors import Sensor
 from gridinv.physics.wls import WLS
+from gridinv.priors.loads import broad_load_prior
 from gridinv.simulation import Truth
 
 # An estimate that is further than this from the truth must not be called `ok`.
@@ -71,7 +71,7 @@ class Trial:
     @cached_property
     def uninformed(self) -> Errors:
         """Of a WLS that takes the equipment to be as it normally is, and the loads ordinary."""
-        usual = broad_regime(self.grid)
+        usual = broad_load_prior(self.grid)
         wls = WLS(Meters(Network(self.grid), self.sensors), usual.mean, usual.spread)
         fit = wls.solve(self.values)
         return self.errors(fit.vm_pu, fit.va_degree)

@@ -13,15 +13,15 @@ from torch import Tensor, nn
 
 from gridinv.benchmark.trial import Trial
 from gridinv.ciirl.batching.sample import Sample
-from gridinv.estimator.decoder.inverse import Inverse
-from gridinv.estimator.decoder.modes import solutions
-from gridinv.estimator.engines.learned import LearnedEngine
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.model import Model
+from gridinv.decoder.inverse import Inverse
+from gridinv.decoder.modes import solutions
+from gridinv.engines.learned import LearnedEngine
+from gridinv.model.model import Model
 from gridinv.physics.arrays import Indices, Phasors, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
+from gridinv.trained.parameters import ModelParameters
 from gridinv.training.samples import draw_inputs, solve_inputs
 
 Variant = Callable[[Trial], Reals]
@@ -42,33 +42,33 @@ class Samples:
     state: Indices
 
 
-def fresh_samples(knowledge: Knowledge, count: int, rng: np.random.Generator) -> Samples:
+def fresh_samples(params: ModelParameters, count: int, rng: np.random.Generator) -> Samples:
     """About `count` snapshots, equally from each switching state."""
-    grid, parts = knowledge.grid, []
-    normal = Meters(Network(grid), knowledge.sensors)
-    each = max(count // len(knowledge.domains), _FEWEST_SAMPLES)
-    for k, domain in enumerate(knowledge.domains):
+    grid, parts = params.grid, []
+    normal = Meters(Network(grid), params.sensors)
+    each = max(count // len(params.priors.domains), _FEWEST_SAMPLES)
+    for k, domain in enumerate(params.priors.domains):
         network = Network(grid, domain.closed)
-        flow = solve_inputs(network, draw_inputs(knowledge, each, rng))
-        readings = normal.unwrap(Meters(network, knowledge.sensors).read(flow.x, flow.y))
+        flow = solve_inputs(network, draw_inputs(params, each, rng))
+        readings = normal.unwrap(Meters(network, params.sensors).read(flow.x, flow.y))
         parts.append((readings, flow.x[:, grid.shown], np.full(len(flow.x), k)))
     return Samples(*(np.concatenate(part) for part in zip(*parts, strict=True)))
 
 
 def own_engine(model: Model) -> LearnedEngine:
-    return LearnedEngine(model.knowledge, torch.float32, model._device)
+    return LearnedEngine(model.params, torch.float32, model._device)
 
 
 class Pipeline:
     """A learned model, whose methods are its variants."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.knowledge = model, model.knowledge
-        self.networks = [Network(model.grid, d.closed) for d in self.knowledge.domains]
+        self.model, self.params = model, model.params
+        self.networks = [Network(model.grid, d.closed) for d in self.params.priors.domains]
 
     @cached_property
     def inverses(self) -> list[Inverse]:
-        return list(map(Inverse.restore, self.networks, self.knowledge.inverses))
+        return list(map(Inverse.restore, self.networks, self.params.learned.inverses))
 
     @cached_property
     def _engine(self) -> LearnedEngine:
@@ -81,13 +81,13 @@ class Pipeline:
     def without_physics(self, trial: Trial) -> Reals:
         """The learned inverse's own voltages, at the inferred inputs and in the inferred states."""
         result = self.model.estimate(trial.readings)
-        y, chance = torch.tensor(result.outcome.y).double(), result.domain_probability.to_numpy()
+        y, chance = torch.tensor(result.estimate.y).double(), result.domain_probability.to_numpy()
         each = np.stack([voltages(f(y), len(trial.grid.shown)) for f in self.inverses])
         return polar(np.einsum("sk,ksn->sn", chance, each))
 
     def code_alone(self, trial: Trial) -> Reals:
         """The voltages that Zc, the inferred injections, would cause if Zs were normal."""
-        y, grid = self.model.estimate(trial.readings).outcome.y.astype(float), trial.grid
+        y, grid = self.model.estimate(trial.readings).estimate.y.astype(float), trial.grid
         y[:, grid.layout.controls] = grid.nominal[grid.layout.controls]
         return polar(power_flow(self.networks[0], y, drawn=True).x[:, grid.shown])
 
@@ -106,7 +106,7 @@ class Pipeline:
     def true_labels(self, trial: Trial) -> Reals:
         """In the true state, or the known state that stands for it."""
         closed = trial.truth.scenario.closed[0]
-        shares = np.array([domain.share_closed for domain in self.knowledge.domains])
+        shares = np.array([domain.share_closed for domain in self.params.priors.domains])
         state = int(np.where(closed, shares, 1 - shares).clip(1e-6).prod(1).argmax())
         return self._do(trial, lambda sample: self._only(torch.full((len(sample),), state)))
 
@@ -124,11 +124,13 @@ class Pipeline:
         """With no DipDNN: each inverse is the linearised power flow plus its median miss."""
         swapped = []
         for network, inverse in zip(self.networks, self.inverses, strict=True):
-            flow = solve_inputs(network, draw_inputs(self.knowledge, _OFFSET_SAMPLES, rng))
+            flow = solve_inputs(network, draw_inputs(self.params, _OFFSET_SAMPLES, rng))
             plain = replace(inverse, out=torch.zeros_like(inverse.out))
             missed = solutions(network, flow.x) - plain(torch.from_numpy(flow.y))
             swapped.append(replace(plain, offset=plain.offset + missed.median(0).values).tensors())
-        return Pipeline(Model(replace(self.knowledge, inverses=tuple(swapped)), self.model._device))
+        return Pipeline(
+            Model(self.params.with_learned(inverses=tuple(swapped)), self.model._device)
+        )
 
 
 def voltages(state: Tensor, nodes: int) -> Phasors:
@@ -140,14 +142,14 @@ def polar(v: Phasors) -> Reals:
     return np.hstack([np.abs(v), np.angle(v, deg=True)])
 
 
-def plain_network(knowledge: Knowledge, samples: Samples, steps: int, seed: int) -> Variant:
+def plain_network(params: ModelParameters, samples: Samples, steps: int, seed: int) -> Variant:
     """A perceptron from whitened readings to voltages, which learns what least squares misses.
 
     Every batch has fresh noise, and the loss is the mean length of the error, as DipDNN's is.
     """
-    meters = Meters(Network(knowledge.grid), knowledge.sensors)
-    reference = np.angle(meters.network.no_load[knowledge.grid.shown], deg=True)
-    x = torch.from_numpy(samples.readings / knowledge.noise)
+    meters = Meters(Network(params.grid), params.sensors)
+    reference = np.angle(meters.network.no_load[params.grid.shown], deg=True)
+    x = torch.from_numpy(samples.readings / params.stats.noise)
     y = torch.from_numpy(polar(samples.v * np.exp(-1j * np.radians(reference))))
     centre, base = x.mean(0), y.mean(0)
     covariance = torch.atleast_2d(x.T.cov()) + torch.eye(len(centre))
@@ -164,7 +166,9 @@ def plain_network(knowledge: Knowledge, samples: Samples, steps: int, seed: int)
     base[len(reference) :] += torch.from_numpy(reference)
 
     def estimate(trial: Trial) -> Reals:
-        white = (torch.from_numpy(meters.unwrap(trial.values) / knowledge.noise) - centre) @ whiten
+        white = (
+            torch.from_numpy(meters.unwrap(trial.values) / params.stats.noise) - centre
+        ) @ whiten
         return (base + unit * network(white.float()).detach()).numpy()
 
     return estimate

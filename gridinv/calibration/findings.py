@@ -9,13 +9,13 @@ from scipy.special import softmax
 from gridinv.calibration.fit import Choice, Fit
 from gridinv.calibration.miswiring import Miswiring
 from gridinv.errors import listing
-from gridinv.estimator.corrections import Correction
-from gridinv.estimator.priors.tolerances import Tolerated
 from gridinv.physics.grid import Branch, Grid
 from gridinv.physics.network import Network
 from gridinv.physics.parameters import WINDINGS, Places, impedance, is_line
 from gridinv.physics.topology import element_name
+from gridinv.priors.tolerances import Tolerated
 from gridinv.readings.units import unit_of
+from gridinv.trained.corrections import Correction
 
 # An error matters from this share on. A gain's is the limit of a meter of class 0.5, or 2.
 _MATTERS = {"ratio": 0.006, "resistance": 0.1, "reactance": 0.1, "length": 0.1}
@@ -39,16 +39,16 @@ def corrections(fit: Fit) -> tuple[Correction, ...]:
 
 def doubts(fit: Fit, found: Sequence[Correction]) -> Iterator[str]:
     """Notes on what the history leaves open, and on what has no row among the corrections."""
-    at, known, mixture = fit.unknowns, fit.known, fit.evidence.mixture
+    at, params, mixture = fit.unknowns, fit.params, fit.evidence.mixture
     open_ = [
         f"the {own.kind} of {own.element!r} ({own.probability:.0%})"
         for own in found
         if own.probability < SURE and own.kind not in ("resistance", "reactance")
     ]
     for k, steps, fault in zip(
-        known.moving, fit.current[at.steps], mixture.fault[at.steps], strict=True
+        params.moving, fit.current[at.steps], mixture.fault[at.steps], strict=True
     ):
-        control = known.grid.controls[k]
+        control = params.grid.controls[k]
         where = f"{control.name!r} at {control.position + round(steps / max(fault, 0.1)):g}"
         if fault >= SURE and round(steps):
             yield f"The history has {where} throughout, and not at {control.position:g}."
@@ -59,7 +59,7 @@ def doubts(fit: Fit, found: Sequence[Correction]) -> Iterator[str]:
             f"The history cannot decide on {listing(open_)}. Check these by other means. The error "
             "bars allow for a ratio or a gain that is in doubt."
         )
-    for sensor, offset in zip(known.sensors, fit.bias, strict=True):
+    for sensor, offset in zip(params.sensors, fit.bias, strict=True):
         if offset:
             way = "high" if offset > 0 else "low"
             size = f"{abs(offset) / sensor.scale:.2g} {unit_of(sensor)}"
@@ -155,7 +155,7 @@ def _far_off(branch: Branch, value: float) -> str:
 
 
 def _taps(fit: Fit) -> Iterator[Ranked]:
-    taps = zip(fit.filed.grid.taps, fit.known.grid.taps, fit.stood_probability, strict=True)
+    taps = zip(fit.filed.grid.taps, fit.params.grid.taps, fit.stood_probability, strict=True)
     for filed, found, chance in taps:
         if found.position != filed.position:
             words = (

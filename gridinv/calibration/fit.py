@@ -16,12 +16,12 @@ from gridinv.calibration.miswiring import Meterings, Miswiring, wiring_of
 from gridinv.calibration.moments import Stretch
 from gridinv.calibration.phases import Attachment, attachments, reconnected
 from gridinv.calibration.unknowns import Unknowns
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.priors.regimes import standard_regimes
-from gridinv.estimator.priors.tolerances import Tolerances
 from gridinv.physics.arrays import Flags, Indices, Reals
 from gridinv.physics.edits import Edits, edited
+from gridinv.priors.loads import standard_load_priors
+from gridinv.priors.tolerances import Tolerances
 from gridinv.readings.wiring import Wiring, rows_after, usual_step
+from gridinv.trained.parameters import Calibration, ModelParameters
 
 # The search ends when so many rounds have taken no choice.
 _MOST_ROUNDS, _PASSES = 14, 2
@@ -98,13 +98,13 @@ class Fit:
 
     def __init__(
         self,
-        filed: Knowledge,
+        filed: ModelParameters,
         tolerances: Tolerances,
         values: Reals,
         seconds: Reals | None,
         stretches: Sequence[Stretch],
     ) -> None:
-        self.filed = self.known = filed
+        self.filed = self.params = filed
         self.stretches, self.unknowns = stretches, Unknowns(filed, tolerances)
         self._values, self._seconds = np.asfortranarray(values), seconds
         self._exact = not self.unknowns.tolerated
@@ -164,7 +164,7 @@ class Fit:
     def bias(self) -> Reals:
         """Each sensor's offset, in pandapower's units, if it likely has one."""
         own = self.unknowns.offsets
-        return self.current[own] * (self.evidence.mixture.fault[own] > 0.5) * self.filed.noise
+        return self.current[own] * (self.evidence.mixture.fault[own] > 0.5) * self.filed.stats.noise
 
     def wiring(self, faults: Sequence[Miswiring]) -> Wiring:
         wiring = wiring_of(faults, self._scale)
@@ -187,9 +187,12 @@ class Fit:
         errors = self.unknowns.incidence @ self.current[self.unknowns.errors]
         edits, wiring = Edits(errors, self.stood.copy(), links), self.wiring(self.faults)
         grid = edited(filed.grid, edits)
-        regimes = standard_regimes(grid) if self.stood.any() else filed.regimes
-        self.known = replace(
-            filed, grid=grid, sensors=sensors, regimes=regimes, edits=edits, wiring=wiring
+        load_priors = standard_load_priors(grid) if self.stood.any() else filed.priors.loads
+        self.params = replace(
+            filed.with_priors(loads=load_priors),
+            grid=grid,
+            sensors=sensors,
+            calibration=Calibration(wiring, edits),
         )
         self.right = self.readings(wiring, np.arange(len(sensors)))
         for stretch, present in zip(self.stretches, self._recorded[:, wiring.source], strict=True):
@@ -201,8 +204,8 @@ class Fit:
         at, prior = self.unknowns, self.unknowns.prior(self.still)
         doubt = np.sqrt(prior.chance * prior.slab**2 + (1 - prior.chance) * prior.spike**2)
         steps = self.current[at.steps]
-        equations = [own.fit(self.known, self.right, at, doubt, steps) for own in self.stretches]
-        self.still = np.any([own.still(self.known) for own in self.stretches], axis=0)
+        equations = [own.fit(self.params, self.right, at, doubt, steps) for own in self.stretches]
+        self.still = np.any([own.still(self.params) for own in self.stretches], axis=0)
         if first:
             self._usual_sign[self.stretches[0].columns] = self.stretches[0].usual_signs()
             telling = sum((own.weigh(own.slopes) * own.slopes).sum((0, 1)) for own in equations)
@@ -224,7 +227,9 @@ class Fit:
         step[: at.offsets.start] = step[: at.offsets.start].clip(-_LONGEST_STEP, _LONGEST_STEP)
         self.current = self.current + step
         whole = np.round(self.current[at.steps]) * (mixture.fault[at.steps] > _SURE)
-        for j, (k, setting) in enumerate(zip(self.known.moving, self.known.settings, strict=True)):
+        for j, (k, setting) in enumerate(
+            zip(self.params.moving, self.params.settings, strict=True)
+        ):
             if not self._exact and k < len(self.stood):
                 self.stood[k] += (own := int(np.clip(whole[j], setting.lowest, setting.highest)))
                 self.current[at.steps][j] -= own
@@ -290,10 +295,10 @@ class Fit:
         return bool(present.any() if fault.kind == "clock" else present.any(0).all())
 
     def _rewired(self, added: Miswiring | None, dropped: tuple[Miswiring, ...]) -> Choice:
-        now, then = self.known.wiring, self.wiring(_with(self.faults, added, dropped))
+        now, then = self.params.calibration.wiring, self.wiring(_with(self.faults, added, dropped))
         assert now is not None
         differ = (now.source != then.source) | (now.gain != then.gain) | (now.delay != then.delay)
-        sensors, noise = np.flatnonzero(differ), self.filed.noise
+        sensors, noise = np.flatnonzero(differ), self.filed.stats.noise
         before, after = self.right[:, sensors], self.readings(then, sensors)
         difference, changes = (after - before) / noise[sensors], {}
         difference[np.isnan(difference)] = 0
@@ -320,7 +325,9 @@ class Fit:
         for k, (stretch, own) in enumerate(
             zip(self.stretches, self.evidence.equations, strict=True)
         ):
-            rows = attachment.change(stretch, own, now, then) / self.filed.noise[stretch.columns]
+            rows = (
+                attachment.change(stretch, own, now, then) / self.filed.stats.noise[stretch.columns]
+            )
             changes[k] = Change(np.arange(len(stretch.columns)), -rows)
         prior = phases.COST * ((now != attachment.node) - (then != attachment.node))
         gain, sensors = self.evidence.gain(changes) + prior, frozenset(attachment.sensors)

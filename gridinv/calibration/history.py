@@ -16,17 +16,17 @@ from gridinv.calibration.fit import Fit
 from gridinv.calibration.load_priors import Linearised, own_pattern, own_regimes
 from gridinv.calibration.moments import Stretch
 from gridinv.errors import ReadingError, listing
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.priors.regimes import SOURCE_SPREAD_PU, Regime
-from gridinv.estimator.priors.tolerances import (
+from gridinv.physics.arrays import Indices, Reals
+from gridinv.priors.loads import SOURCE_SPREAD_PU, LoadPrior
+from gridinv.priors.tolerances import (
     EXACT,
     Tolerances,
     Uncertainty,
     incidence,
     unbalance_spread,
 )
-from gridinv.physics.arrays import Indices, Reals
 from gridinv.readings.absence import FEWEST_ROWS, absence_groups
+from gridinv.trained.parameters import ModelParameters
 
 FEWEST_SNAPSHOTS = 96
 # More snapshots than these, in runs spread through the history, add nothing but time.
@@ -77,7 +77,7 @@ class History:
 
 
 def calibrate(
-    filed: Knowledge,
+    filed: ModelParameters,
     tolerances: Tolerances,
     history: History,
     states: Indices,
@@ -115,36 +115,47 @@ def calibrate(
     return fit
 
 
-def taught(fit: Fit, tolerances: Tolerances, states: Indices, seconds: Reals | None) -> Knowledge:
+def taught(
+    fit: Fit, tolerances: Tolerances, states: Indices, seconds: Reals | None
+) -> ModelParameters:
     """All that the fit teaches. The inverses and the clusters must be learned afterwards."""
-    known, found, noise = fit.known, corrections(fit), _real_noise(fit)
-    seen = np.bincount(states[states >= 0], minlength=len(known.domains)) / (states >= 0).sum()
-    parts = [_loads(known, stretch, fit, noise) for stretch in fit.stretches]
-    own = [regime for part in parts for regime in own_regimes(*part)]
+    params, found, noise = fit.params, corrections(fit), _real_noise(fit)
+    seen = (
+        np.bincount(states[states >= 0], minlength=len(params.priors.domains)) / (states >= 0).sum()
+    )
+    parts = [_loads(params, stretch, fit, noise) for stretch in fit.stretches]
+    own = [load_prior for part in parts for load_prior in own_regimes(*part)]
     fullest = int(np.argmax([len(s.rows) * len(s.columns) for s in fit.stretches]))
     at = None if seconds is None else seconds[fit.stretches[fullest].rows]
-    return replace(
-        known,
+    params = params.with_priors(
         domains=tuple(
             replace(domain, probability=TRUST * share + (1 - TRUST) * domain.probability)
-            for domain, share in zip(known.domains, seen, strict=True)
+            for domain, share in zip(params.priors.domains, seen, strict=True)
         ),
-        regimes=(
-            *(replace(regime, name=f"history {k}") for k, regime in enumerate(own, start=1)),
-            *(replace(regime, weight=(1 - TRUST) * regime.weight) for regime in known.regimes),
+        loads=(
+            *(
+                replace(load_prior, name=f"history {k}")
+                for k, load_prior in enumerate(own, start=1)
+            ),
+            *(
+                replace(load_prior, weight=(1 - TRUST) * load_prior.weight)
+                for load_prior in params.priors.loads
+            ),
         ),
-        noise=known.noise * noise,
-        pattern=None if at is None else own_pattern(at, *parts[fullest]),
-        bias=fit.bias,
         uncertainty=_uncertainty(fit, tolerances),
-        corrections=found,
-        notes=(*known.notes, *_notes(fit, seen, len(own), noise), *doubts(fit, found)),
+        pattern=None if at is None else own_pattern(at, *parts[fullest]),
+    ).with_stats(noise=params.stats.noise * noise, bias=fit.bias)
+    calibration = replace(params.calibration, corrections=found)
+    return replace(
+        params,
+        calibration=calibration,
+        notes=(*params.notes, *_notes(fit, seen, len(own), noise), *doubts(fit, found)),
     )
 
 
 def _real_noise(fit: Fit) -> Reals:
     """Each sensor's noise over the noise that it states."""
-    squares, weights = np.zeros((2, len(fit.known.sensors)))
+    squares, weights = np.zeros((2, len(fit.params.sensors)))
     for stretch in fit.stretches:
         noise = stretch.spreads.noise
         own = np.diag(noise**2)
@@ -154,32 +165,32 @@ def _real_noise(fit: Fit) -> Reals:
         squares[stretch.columns] += stretch.share * shows * noise**2
         weights[stretch.columns] += stretch.share * shows
     noise = np.sqrt(np.divide(squares, weights, out=np.ones_like(squares), where=weights > 0))
-    noise[fit.known.positions] = 1
+    noise[fit.params.positions] = 1
     return np.select([noise > _NOISE_STEP, noise < _NOISE_STEP**-2], [noise, _MARGIN * noise], 1)
 
 
 def _loads(
-    known: Knowledge, stretch: Stretch, fit: Fit, noise: Reals
-) -> tuple[Linearised, Regime, sparse.csr_array, Reals, float, float]:
+    params: ModelParameters, stretch: Stretch, fit: Fit, noise: Reals
+) -> tuple[Linearised, LoadPrior, sparse.csr_array, Reals, float, float]:
     """What `own_regimes` takes. All that is not load or source counts as noise, and is whitened."""
-    at, codes = known.grid.layout, stretch.regime.factor.shape[1]
+    at, codes = params.grid.layout, stretch.load_prior.factor.shape[1]
     others = np.vstack([stretch.factor[:, codes:].T @ stretch.slope, stretch.shared_noise])
     lower = linalg.cholesky(others.T @ others + np.diag(noise[stretch.columns] ** 2), lower=True)
-    z = stretch.z - (fit.bias / known.noise)[stretch.columns]
+    z = stretch.z - (fit.bias / params.stats.noise)[stretch.columns]
     z = z - stretch.causes[at.size :] @ stretch.slope[at.size :]
     origin = stretch.near.y.copy()
-    origin[at.controls] = known.grid.nominal[at.controls]
+    origin[at.controls] = params.grid.nominal[at.controls]
     white = (linalg.solve_triangular(lower, part.T, lower=True).T for part in (z, stretch.slope))
     data = Linearised(next(white), next(white)[: at.size], origin)
     own = sparse.csr_array(stretch.factor[: at.size, :codes])
     sources = SOURCE_SPREAD_PU * np.eye(at.size)[:, at.sources]
-    return data, stretch.regime, own, sources, TRUST * stretch.share, stretch.tails
+    return data, stretch.load_prior, own, sources, TRUST * stretch.share, stretch.tails
 
 
 def _uncertainty(fit: Fit, tolerances: Tolerances) -> Uncertainty | None:
     """The posterior of the errors and the gains; the tolerance of the errors that did not show."""
-    at, gaussian, known = fit.unknowns, fit.evidence.mixture.gaussian, fit.known
-    places, sensors = known.parameters.places, len(known.sensors)
+    at, gaussian, params = fit.unknowns, fit.evidence.mixture.gaussian, fit.params
+    places, sensors = params.stamps.places, len(params.sensors)
     size, own = places.size + sensors, np.flatnonzero(gaussian.spread[: at.gains.stop])
     each, spread = sparse.eye_array(size, format="csc"), gaussian.spread[own]
     fitted = sparse.hstack([incidence(at.tolerated, size), each[:, places.size :]], format="csc")
@@ -189,8 +200,9 @@ def _uncertainty(fit: Fit, tolerances: Tolerances) -> Uncertainty | None:
         fitted[:, own] * spread,
         incidence(unseen, size) * np.array([error.spread for error in unseen]),
         each[:, places.unbalance]
-        * _unbalance(fit.stretches, unbalance_spread(known.grid, tolerances)),
-        each[:, places.size :] @ sparse.csr_array(_shared_noise(fit).T * known.noise[:, None]),
+        * _unbalance(fit.stretches, unbalance_spread(params.grid, tolerances)),
+        each[:, places.size :]
+        @ sparse.csr_array(_shared_noise(fit).T * params.stats.noise[:, None]),
     ]
     factor = sparse.csr_array(sparse.hstack(blocks))
     if not factor.count_nonzero():
@@ -202,7 +214,7 @@ def _uncertainty(fit: Fit, tolerances: Tolerances) -> Uncertainty | None:
 
 def _shared_noise(fit: Fit) -> Reals:
     """A few rows with the covariance of the noise that voltmeters have in common."""
-    total, pairs = np.zeros((2, *[len(fit.known.sensors)] * 2))
+    total, pairs = np.zeros((2, *[len(fit.params.sensors)] * 2))
     for stretch in fit.stretches:
         cells = np.ix_(stretch.columns, stretch.columns)
         total[cells] += stretch.share * stretch.shared_noise.T @ stretch.shared_noise
@@ -224,22 +236,22 @@ def _unbalance(stretches: Sequence[Stretch], tolerance: Reals) -> Reals:
     return np.maximum(size, _LEAST_UNBALANCE * tolerance)
 
 
-def _notes(fit: Fit, seen: Reals, regimes: int, noise: Reals) -> Iterator[str]:
-    known, count = fit.known, sum(len(stretch.rows) for stretch in fit.stretches)
+def _notes(fit: Fit, seen: Reals, load_priors: int, noise: Reals) -> Iterator[str]:
+    params, count = fit.params, sum(len(stretch.rows) for stretch in fit.stretches)
     states = (
-        f"{known.domain_names[k]!r} {seen[k]:.0%}" for k in np.argsort(-seen) if seen[k] > 0.005
+        f"{params.domain_names[k]!r} {seen[k]:.0%}" for k in np.argsort(-seen) if seen[k] > 0.005
     )
     yield (
-        f"{count:,} snapshots of the history gave {regimes} load regimes, and the switching "
+        f"{count:,} snapshots of the history gave {load_priors} load regimes, and the switching "
         f"states {listing(states)}."
     )
     for k in np.flatnonzero(noise > 1):
         yield (
-            f"Sensor {known.sensors[k].name!r} has {noise[k]:.2g} times the noise that it states. "
+            f"Sensor {params.sensors[k].name!r} has {noise[k]:.2g} times the noise that it states. "
             "The model uses the real figure."
         )
     if (noise < 1).any():
         names = (
-            f"{known.sensors[k].name!r} ({noise[k]:.2g} times)" for k in np.flatnonzero(noise < 1)
+            f"{params.sensors[k].name!r} ({noise[k]:.2g} times)" for k in np.flatnonzero(noise < 1)
         )
         yield f"The model uses less noise than is stated for {listing(names, 4)}."

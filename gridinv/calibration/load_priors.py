@@ -18,9 +18,9 @@ import torch
 from scipy import linalg, sparse
 
 from gridinv.ciirl.clusters import Clusters
-from gridinv.estimator.priors.forecasts import Pattern, week_time
-from gridinv.estimator.priors.regimes import Regime
 from gridinv.physics.arrays import Reals
+from gridinv.priors.forecasts import Pattern, week_time
+from gridinv.priors.loads import LoadPrior
 
 _MOST_CLUSTERS, _SNAPSHOTS_A_CLUSTER, _FEWEST_SNAPSHOTS = 6, 300, 48
 _CLUSTER_FEATURES = 4
@@ -77,12 +77,12 @@ class Linearised:
 
 def own_regimes(
     data: Linearised,
-    start: Regime,
+    start: LoadPrior,
     own: sparse.csr_array,
     sources: Reals,
     weight: float,
     tails: float,
-) -> list[Regime]:
+) -> list[LoadPrior]:
     """Regimes whose weights add up to `weight`.
 
     Args:
@@ -96,20 +96,20 @@ def own_regimes(
     own = sparse.csr_array(own * data.scales(own, shared, each=True))
     overall = sparse.csr_array(sparse.hstack([own, sparse.csr_array(shared)]))
 
-    groups, regimes = _clusters(data, weight), []
+    groups, load_priors = _clusters(data, weight), []
     for part in groups:
         spread = tails * own * part.scales(own, shared, each=False)
         factor = sparse.csr_array(_WIDENING * sparse.hstack([spread, sparse.csr_array(shared)]))
         centre = mean + part.lift(overall) @ part.off(mean).mean(0)
         share = len(part.z) / sum(len(group.z) for group in groups)
-        regimes.append(Regime("history", centre, factor, weight * share))
-    return regimes
+        load_priors.append(LoadPrior("history", centre, factor, weight * share))
+    return load_priors
 
 
 def own_pattern(
     seconds: Reals,
     data: Linearised,
-    start: Regime,
+    start: LoadPrior,
     own: sparse.csr_array,
     sources: Reals,
     weight: float,
@@ -133,9 +133,9 @@ def own_pattern(
         return None
     habit = fitted(odd | ~odd) @ data.lift(sparse.csr_array(own)).T
     rest = Linearised(left + data.z.mean(0), data.slope, data.origin)
-    (regime,) = own_regimes(rest, start, own, sources, weight / _MOST_CLUSTERS, tails)
+    (load_prior,) = own_regimes(rest, start, own, sources, weight / _MOST_CLUSTERS, tails)
     table = _time_terms(*np.divmod(np.arange(48), 24)) @ habit
-    return Pattern(table.reshape(2, 24, -1), regime)
+    return Pattern(table.reshape(2, 24, -1), load_prior)
 
 
 def _time_terms(weekend: np.ndarray, hour: np.ndarray) -> Reals:

@@ -25,16 +25,16 @@ from scipy import linalg, sparse
 
 from gridinv.calibration.spreads import Kinship, Spreads, by_element
 from gridinv.calibration.unknowns import Unknowns
-from gridinv.estimator.decoder.linear import operating_point
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.priors.regimes import Regime, broad_regime, lighter
-from gridinv.estimator.priors.tolerances import Tolerances, unbalance_spread
+from gridinv.decoder.linear import operating_point
 from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
 from gridinv.physics.sensitivity import ReadingSensitivity
 from gridinv.physics.sensors import Locator
+from gridinv.priors.loads import LoadPrior, broad_load_prior, lighter
+from gridinv.priors.tolerances import Tolerances, unbalance_spread
+from gridinv.trained.parameters import ModelParameters
 
 # What the model misses does not average out. At first that is taken to be this share of the noise,
 # and never less than the second. A sensor's own leans on that of all as on so many equations.
@@ -112,7 +112,7 @@ class Stretch:
 
     def __init__(
         self,
-        known: Knowledge,
+        params: ModelParameters,
         tolerances: Tolerances,
         state: int,
         rows: Indices,
@@ -120,17 +120,17 @@ class Stretch:
         share: float,
     ) -> None:
         self.state, self.rows, self.share = state, rows, share
-        self._unbalance = unbalance_spread(known.grid, tolerances)
-        self.begin(known, columns)
+        self._unbalance = unbalance_spread(params.grid, tolerances)
+        self.begin(params, columns)
 
-    def begin(self, known: Knowledge, columns: Indices) -> None:
+    def begin(self, params: ModelParameters, columns: Indices) -> None:
         """Start afresh, with these sensors."""
-        self.columns, self._stated = columns, known.noise[columns]
-        self._centre = broad_regime(known.grid).mean
+        self.columns, self._stated = columns, params.stats.noise[columns]
+        self._centre = broad_load_prior(params.grid).mean
         self._bend = np.zeros((len(self.rows), len(columns)))
         self._gross = np.zeros(self._bend.shape, dtype=bool)
-        self._together = _sampled_together(known, columns)
-        self._regimes: list[Regime] = []
+        self._together = _sampled_together(params, columns)
+        self._load_priors: list[LoadPrior] = []
         self._floor = np.full(len(columns), _FLOOR)
         self.noise_too = True
         self._spreads: Spreads | None = None
@@ -169,13 +169,13 @@ class Stretch:
                 (rows * found + _LEAN * common) / (rows + _LEAN) + _LOWEST_FLOOR**2
             )
 
-    def still(self, known: Knowledge) -> Flags:
+    def still(self, params: ModelParameters) -> Flags:
         """Whether each of the moving controls stood still."""
-        own = self.factor[known.grid.layout.controls.start + known.moving]
+        own = self.factor[params.grid.layout.controls.start + params.moving]
         return np.sqrt(own.power(2).sum(axis=1)) < _STILL
 
     def fit(
-        self, known: Knowledge, values: Reals, unknowns: Unknowns, doubt: Reals, steps: Reals
+        self, params: ModelParameters, values: Reals, unknowns: Unknowns, doubt: Reals, steps: Reals
     ) -> Equations:
         """Take one more step in the loads' mean and spread, and form the equations.
 
@@ -187,11 +187,11 @@ class Stretch:
         """
         first = self._spreads is None
         for _ in range(2 if first else 1):  # the first centre is a guess
-            self._linearise(known, values)
-            nuisance = (self._by_unknown(known, unknowns, self.near.x[None], self._level[None]))[0]
+            self._linearise(params, values)
+            nuisance = (self._by_unknown(params, unknowns, self.near.x[None], self._level[None]))[0]
             nuisance *= doubt
             if first:
-                self._choose_regime(known, nuisance)
+                self._choose_regime(params, nuisance)
             scatter = self._fill()
             root = np.vstack([self._standard.T @ self.slope, _SHARED_NOISE * self._together])
             self.spreads.fit(
@@ -200,20 +200,20 @@ class Stretch:
             scales, shared = np.split(self.spreads.causes, [self._standard.shape[1]])
             self.factor = sparse.csr_array(self._standard * scales)
             self.shared_noise = _SHARED_NOISE * shared[:, None] * self._together
-            equations = self._equations(known, unknowns, scatter, nuisance)
-            self._follow(known, scatter, nuisance, steps)
+            equations = self._equations(params, unknowns, scatter, nuisance)
+            self._follow(params, scatter, nuisance, steps)
         return equations
 
-    def _linearise(self, known: Knowledge, values: Reals) -> None:
-        network = Network(known.grid, known.domains[self.state].closed)
-        meters = Meters(network, [known.sensors[k] for k in self.columns])
-        idle, controls = known.grid.nominal, known.grid.layout.controls
-        for regime in self._regimes:  # a tap may have been found to stand elsewhere
-            regime.mean[controls] = idle[controls]
-        idle[: known.grid.layout.q.stop] = 0
+    def _linearise(self, params: ModelParameters, values: Reals) -> None:
+        network = Network(params.grid, params.priors.domains[self.state].closed)
+        meters = Meters(network, [params.sensors[k] for k in self.columns])
+        idle, controls = params.grid.nominal, params.grid.layout.controls
+        for load_prior in self._load_priors:  # a tap may have been found to stand elsewhere
+            load_prior.mean[controls] = idle[controls]
+        idle[: params.grid.layout.q.stop] = 0
         point = operating_point(network, idle, self._centre)
         self.near = near = ReadingSensitivity(meters, *point)
-        parameters = known.parameters
+        parameters = params.stamps
         self._by_stamp = near.by_stamp(parameters) / self._stated[:, None]
         unit = parameters.gather[parameters.places.unbalance] * parameters.currents(near.x)
         self._unbalanced = near.after((unit @ parameters.spread.T).toarray())
@@ -244,49 +244,56 @@ class Stretch:
         z -= z.mean(0)
         return (z.T @ z + unsure) / len(z)
 
-    def _with_others(self, known: Knowledge, regime: Regime) -> sparse.csr_array:
+    def _with_others(self, params: ModelParameters, load_prior: LoadPrior) -> sparse.csr_array:
         """The regime's factor, and then the moving controls and the unbalance, over the causes."""
-        at, count = known.grid.layout, len(self._unbalance)
+        at, count = params.grid.layout, len(self._unbalance)
         each = sparse.eye_array(at.size + count, format="csc")
-        controls = each[:, at.controls.start + known.moving] * [
-            s.spread / _MOVES for s in known.settings
+        controls = each[:, at.controls.start + params.moving] * [
+            s.spread / _MOVES for s in params.settings
         ]
-        loads = each[:, : at.size] @ regime.factor
+        loads = each[:, : at.size] @ load_prior.factor
         return sparse.csr_array(
             sparse.hstack([loads, controls, each[:, at.size :] * self._unbalance])
         )
 
-    def _off(self, regime: Regime) -> Reals:
+    def _off(self, load_prior: LoadPrior) -> Reals:
         """What a regime's mean adds to z."""
-        return (regime.mean - self.near.y) @ self.slope[: len(regime.mean)]
+        return (load_prior.mean - self.near.y) @ self.slope[: len(load_prior.mean)]
 
-    def _misfit(self, known: Knowledge, z: Reals, nuisance: Reals) -> Callable[[Regime], float]:
+    def _misfit(
+        self, params: ModelParameters, z: Reals, nuisance: Reals
+    ) -> Callable[[LoadPrior], float]:
         """−2 log likelihood of a regime, for a snapshot among z."""
         z = np.where(np.isnan(z), np.nanmean(self.z, axis=0), z)
         scatter, mean = np.atleast_2d(np.cov(z.T)), z.mean(0)
         fixed = nuisance @ nuisance.T + np.eye(len(mean))
 
-        def misfit(regime: Regime) -> float:
-            root, off = self._with_others(known, regime).T @ self.slope, mean - self._off(regime)
+        def misfit(load_prior: LoadPrior) -> float:
+            root, off = (
+                self._with_others(params, load_prior).T @ self.slope,
+                mean - self._off(load_prior),
+            )
             lower = linalg.cho_factor(root.T @ root + fixed)
             squares = np.trace(linalg.cho_solve(lower, scatter + np.outer(off, off)))
             return squares + 2 * np.log(lower[0].diagonal()).sum()
 
         return misfit
 
-    def _choose_regime(self, known: Knowledge, nuisance: Reals) -> None:
+    def _choose_regime(self, params: ModelParameters, nuisance: Reals) -> None:
         """The likeliest standard regime, and the likeliest share of the filed loads."""
-        misfit = cache(self._misfit(known, self.z, nuisance))
-        families = [[lighter(known.grid, own, share) for own in known.regimes] for share in _SHARES]
-        self._regimes = min(families, key=lambda family: min(map(misfit, family)))
-        self.regime = min(self._regimes, key=misfit)
+        misfit = cache(self._misfit(params, self.z, nuisance))
+        families = [
+            [lighter(params.grid, own, share) for own in params.priors.loads] for share in _SHARES
+        ]
+        self._load_priors = min(families, key=lambda family: min(map(misfit, family)))
+        self.load_prior = min(self._load_priors, key=misfit)
         self._standard, self._uneven, kinship = by_element(
-            known.grid, self._with_others(known, self.regime)
+            params.grid, self._with_others(params, self.load_prior)
         )
         if self._spreads is None:
             wide = self._together.sum(1) > 3
             keys: list[Kinship] = [(("meters", own), ("meters", k)) for k, own in enumerate(wide)]
-            keys += [(known.sensors[k].measurement_type, k) for k in self.columns]
+            keys += [(params.sensors[k].measurement_type, k) for k in self.columns]
             self._spreads = Spreads([*kinship, *keys], len(self.columns))
 
     def channel_precision(self) -> Reals:
@@ -303,26 +310,26 @@ class Stretch:
         return linalg.inv(self.model - shared + np.diag(own - noise))
 
     def _by_unknown(
-        self, known: Knowledge, unknowns: Unknowns, solutions: Phasors, readings: Reals
+        self, params: ModelParameters, unknowns: Unknowns, solutions: Phasors, readings: Reals
     ) -> Reals:
         """The slopes of some rows, of which the first is a solution and the others are changes."""
-        parameters, count = known.parameters, len(self.columns)
+        parameters, count = params.stamps, len(self.columns)
         slopes = np.zeros((len(solutions), count, unknowns.size))
         gather = unknowns.incidence.T @ parameters.gather
         for own, currents in zip(slopes, parameters.currents(solutions), strict=True):
             own[:, unknowns.errors] = (gather @ (self._by_stamp * currents).real.T).T
         slopes[:, np.arange(count), unknowns.gains.start + self.columns] = readings
         slopes[0, np.arange(count), unknowns.offsets.start + self.columns] = 1
-        slopes[0, :, unknowns.steps] = self.slope[known.grid.layout.controls][known.moving].T
+        slopes[0, :, unknowns.steps] = self.slope[params.grid.layout.controls][params.moving].T
         return slopes
 
     def _mean_prior(
-        self, known: Knowledge, regime: Regime, off: Reals, nuisance: Reals
+        self, params: ModelParameters, load_prior: LoadPrior, off: Reals, nuisance: Reals
     ) -> tuple[Reals, Reals]:
         """The covariance that the causes give an average, and the causes that explain `off`."""
-        factor = by_element(known.grid, self._with_others(known, regime))[0]
+        factor = by_element(params.grid, self._with_others(params, load_prior))[0]
         scales = np.where(self._uneven, _UNEVEN, 1.0)
-        scales[regime.factor.shape[1] :][: len(known.moving)] = _MOVES * ~self.still(known)
+        scales[load_prior.factor.shape[1] :][: len(params.moving)] = _MOVES * ~self.still(params)
         root, fixed = factor.T @ self.slope, nuisance @ nuisance.T + self._error(1)
         first = scales
         for _ in range(3):
@@ -344,9 +351,9 @@ class Stretch:
         return each.T * variance @ each + np.diag(self._floor**2)
 
     def _equations(
-        self, known: Knowledge, unknowns: Unknowns, scatter: Reals, nuisance: Reals
+        self, params: ModelParameters, unknowns: Unknowns, scatter: Reals, nuisance: Reals
     ) -> Equations:
-        at, noise, z = known.grid.layout, self.spreads.noise, self.z - self.z.mean(0)
+        at, noise, z = params.grid.layout, self.spreads.noise, self.z - self.z.mean(0)
         root = self.factor.T @ self.slope
         loads = root.T @ root
         self.model = loads + self.shared_noise.T @ self.shared_noise + np.diag(noise**2)
@@ -354,11 +361,13 @@ class Stretch:
 
         drawn = self.near.y[: at.q.stop] + z @ self._lift[: at.q.stop].T
         quiet = np.argsort(np.abs(drawn).sum(1))[: int(_QUIET * len(z))]
-        regime = min(self._regimes, key=self._misfit(known, self.z[quiet], nuisance))
+        load_prior = min(self._load_priors, key=self._misfit(params, self.z[quiet], nuisance))
         mean = self.z[quiet].mean(0)
-        of_mean, causes = self._mean_prior(known, regime, mean - self._off(regime), nuisance)
-        causes[: at.size] += regime.mean - self.near.y
-        causes[at.controls.start + known.moving[self.still(known)]] = 0
+        of_mean, causes = self._mean_prior(
+            params, load_prior, mean - self._off(load_prior), nuisance
+        )
+        causes[: at.size] += load_prior.mean - self.near.y
+        causes[at.controls.start + params.moving[self.still(params)]] = 0
 
         noise = noise.clip(min=_QUIETEST)
         sizes, axes = linalg.eigh(scatter / np.outer(noise, noise))
@@ -376,17 +385,19 @@ class Stretch:
             self.share * linalg.inv(loads / _LOAD_SAMPLES + self._error(1)),
         )
         scores = np.vstack([np.isin(np.arange(len(z)), quiet) / len(quiet), axes @ z.T / len(z)])
-        residual = np.vstack([mean - self._off(regime), axes @ (scatter - self.model)])
-        slopes = self._by_unknown(known, unknowns, solutions, readings)
+        residual = np.vstack([mean - self._off(load_prior), axes @ (scatter - self.model)])
+        slopes = self._by_unknown(params, unknowns, solutions, readings)
         return Equations(residual, slopes, weights, scores, solutions)
 
-    def _follow(self, known: Knowledge, scatter: Reals, nuisance: Reals, steps: Reals) -> None:
+    def _follow(
+        self, params: ModelParameters, scatter: Reals, nuisance: Reals, steps: Reals
+    ) -> None:
         """Prepare the next step: the centre, each snapshot's curvature, and the gross errors."""
-        near, size, z = self.near, known.grid.layout.size, self.z - self.z.mean(0)
-        off = self.z.mean(0) - self._off(self.regime)
-        causes = self._mean_prior(known, self.regime, off, nuisance)[1]
-        causes[known.grid.layout.controls.start + known.moving] += steps * self.still(known)
-        self.causes, self._centre = causes, self.regime.mean + causes[:size]
+        near, size, z = self.near, params.grid.layout.size, self.z - self.z.mean(0)
+        off = self.z.mean(0) - self._off(self.load_prior)
+        causes = self._mean_prior(params, self.load_prior, off, nuisance)[1]
+        causes[params.grid.layout.controls.start + params.moving] += steps * self.still(params)
+        self.causes, self._centre = causes, self.load_prior.mean + causes[:size]
         x, y = operating_point(near.network, near.y, self._centre)
         moves = z @ self._lift[:size].T
         flow = power_flow(near.network, y + moves, drawn=True, tolerance=1e-6)
@@ -406,19 +417,19 @@ class Stretch:
         self._gross |= (excess > _GROSS) & (excess >= 0.9 * excess.max(1, keepdims=True))
 
 
-def _sampled_together(known: Knowledge, columns: Indices) -> Reals:
+def _sampled_together(params: ModelParameters, columns: Indices) -> Reals:
     """A row of 0 and 1 for the voltmeters at each bus, and for those at each level of voltage.
 
     The voltage moves between the instants at which two meters, or two systems of meters, sample it.
     """
     sensors, buses, levels = (
-        [known.sensors[k] for k in columns],
+        [params.sensors[k] for k in columns],
         defaultdict(list),
         defaultdict(list),
     )
-    for k, view in enumerate(Locator(known.grid).views(sensors)):
+    for k, view in enumerate(Locator(params.grid).views(sensors)):
         if sensors[k].quantity.is_voltmeter:
-            node = known.grid.nodes[view.node]
+            node = params.grid.nodes[view.node]
             buses[node.bus].append(k)
             levels[node.base_kv < 1].append(k)
     groups = [*buses.values(), *(levels.values() if len(levels) > 1 else ())]

@@ -15,19 +15,19 @@ from scipy import linalg
 from torch import Tensor
 
 from gridinv.calibration.history import History
+from gridinv.decoder.linear import nuisance
+from gridinv.decoder.residual import REACH, residual_tensors
 from gridinv.dipdnn import DipDNN, fit
-from gridinv.estimator.decoder.linear import nuisance
-from gridinv.estimator.decoder.residual import REACH, residual_tensors
-from gridinv.estimator.engines.answer import Batch, Found
-from gridinv.estimator.engines.learned import LearnedEngine
-from gridinv.estimator.estimator import Estimator
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.priors.tolerances import Tolerances, Uncertainty
-from gridinv.estimator.results.expected import expected_readings
-from gridinv.estimator.results.outcome import Outcome, meters_of
-from gridinv.estimator.screening import Screened
-from gridinv.estimator.statuses import SUSPECT
+from gridinv.engines.answer import Batch, Found
+from gridinv.engines.learned import LearnedEngine
+from gridinv.inference.estimate import Estimate, meters_of
+from gridinv.inference.estimator import Estimator
+from gridinv.inference.screening import Screened
+from gridinv.inference.statuses import SUSPECT
 from gridinv.physics.arrays import Flags, Reals
+from gridinv.priors.tolerances import Tolerances, Uncertainty
+from gridinv.results.expected import expected_readings
+from gridinv.trained.parameters import ModelParameters
 
 _MODES, _DEPTH, _STEPS = 16, 4, 400
 # A mode must be this many times its noise, or the residuals would follow that noise and not it.
@@ -48,11 +48,13 @@ class Candidate(NamedTuple):
     error: float
 
 
-def with_residual(known: Knowledge, history: History, seed: int, device: torch.device) -> Knowledge:
+def with_residual(
+    params: ModelParameters, history: History, seed: int, device: torch.device
+) -> ModelParameters:
     """`history` has the meters' faults undone."""
-    found = candidates(known, history, seed, device)
+    found = candidates(params, history, seed, device)
     if not found:
-        return known
+        return params
     best = min(found, key=lambda name: found[name].error)
     kept = found[best].error <= 1 - _GAIN
     errors = " and ".join(
@@ -62,34 +64,39 @@ def with_residual(known: Knowledge, history: History, seed: int, device: torch.d
         f"The error at blanked voltmeters, on days left out, is {errors} of what the physics "
         f"misses. The model uses {best if kept else 'neither'}."
     )
-    return replace(known, residual=found[best].tensors if kept else {}, notes=(*known.notes, note))
+    return replace(
+        params.with_learned(residual=found[best].tensors if kept else {}),
+        notes=(*params.notes, note),
+    )
 
 
 def candidates(
-    known: Knowledge, history: History, seed: int, device: torch.device
+    params: ModelParameters, history: History, seed: int, device: torch.device
 ) -> dict[str, Candidate]:
     """By name. There are none if the history is too short, or has no voltmeter."""
     rows = history.some_rows()
-    estimator, values = Estimator(known, device), history.values[rows]
-    engine, outcome = estimator.engines.trained, estimator.solve(Batch(values), Screened(values))
+    estimator, values = Estimator(params, device), history.values[rows]
+    engine, estimate = estimator.engines.trained, estimator.solve(Batch(values), Screened(values))
     assert isinstance(engine, LearnedEngine)
-    sound = (outcome.status < SUSPECT) & (outcome.answer.state < len(known.domains))
-    state = int(np.bincount(outcome.answer.state[sound], minlength=1).argmax())
-    own = np.flatnonzero(sound & (outcome.answer.state == state))
-    e = (meters_of(known, 0).unwrap(values[own]) - expected_readings(outcome, own)) / known.noise
-    used = outcome.used(own) & ~np.isnan(e)
-    voltmeters = np.array([sensor.quantity.is_voltmeter for sensor in known.sensors])
+    sound = (estimate.status < SUSPECT) & (estimate.answer.state < len(params.priors.domains))
+    state = int(np.bincount(estimate.answer.state[sound], minlength=1).argmax())
+    own = np.flatnonzero(sound & (estimate.answer.state == state))
+    e = (
+        meters_of(params, 0).unwrap(values[own]) - expected_readings(estimate, own)
+    ) / params.stats.noise
+    used = estimate.used(own) & ~np.isnan(e)
+    voltmeters = np.array([sensor.quantity.is_voltmeter for sensor in params.sensors])
     out = _left_out(len(own), None if history.seconds is None else history.seconds[rows[own]])
     if min(out.sum(), (~out).sum()) < _FEWEST or not used[out][:, voltmeters].any():
         return {}
 
-    decoder, y = engine.decoder.state(state), outcome.y[own].astype(float)
+    decoder, y = engine.decoder.state(state), estimate.y[own].astype(float)
     into = _modes(y, decoder.average_readings[1])
     start, e = -y.mean(0) @ into, np.where(used, e, 0)
-    c, lift = (y @ into + start).clip(-REACH, REACH), _lift(known, engine, state, voltmeters)
-    in_pu, found = known.noise * voltmeters * used[out], {}
+    c, lift = (y @ into + start).clip(-REACH, REACH), _lift(params, engine, state, voltmeters)
+    in_pu, found = params.stats.noise * voltmeters * used[out], {}
     test = values[own[out]][:: 1 + out.sum() // _TESTED]
-    uncorrected = _blanked_error(known, test)
+    uncorrected = _blanked_error(params, test)
 
     def tensors(network: DipDNN, rows: Flags, ridge: float) -> dict[str, Tensor]:
         by_feature = _regress(_features(network, c[rows]), e[rows], used[rows], ridge)
@@ -103,26 +110,26 @@ def candidates(
             left = e[out] - features[out] @ _regress(features[~out], e[~out], used[~out], ridge)
             errors[ridge] = np.linalg.norm(left * in_pu)
         ridge = min(errors, key=errors.__getitem__)
-        error = _blanked_error(replace(known, residual=tensors(network, ~out, ridge)), test)
+        error = _blanked_error(params.with_learned(residual=tensors(network, ~out, ridge)), test)
         whole = tensors(_network(c, e, used, deep, seed), out | ~out, ridge)
         found[name] = Candidate(whole, error / uncorrected)
     return found
 
 
-def _blanked_error(known: Knowledge, values: Reals) -> float:
+def _blanked_error(params: ModelParameters, values: Reals) -> float:
     """Of the voltmeters, with a few of their buses blanked at a time."""
-    buses = [str(known.grid.nodes[view.node].bus) for view in known.views]
-    site = np.unique(np.where(known.voltmeters, buses, ""), return_inverse=True)[1]
+    buses = [str(params.grid.nodes[view.node].bus) for view in params.views]
+    site = np.unique(np.where(params.voltmeters, buses, ""), return_inverse=True)[1]
     folds = min(max(site.max(), 2), _FOLDS)
-    blank = known.voltmeters & (site % folds == np.arange(folds).repeat(len(values))[:, None])
+    blank = params.voltmeters & (site % folds == np.arange(folds).repeat(len(values))[:, None])
     values = np.tile(values, (folds, 1))
     kept = np.where(blank, np.nan, values)
-    answer = LearnedEngine(known, torch.float32, torch.device("cpu"), dense=False).solve(
+    answer = LearnedEngine(params, torch.float32, torch.device("cpu"), dense=False).solve(
         Batch(kept)
     )
-    outcome = Outcome.of(known, kept, Screened(kept), Found(answer, [], site[:0]))
+    estimate = Estimate.of(params, kept, Screened(kept), Found(answer, [], site[:0]))
     rows = np.flatnonzero(answer.solved)
-    off = np.abs(values[rows] - expected_readings(outcome, rows))[blank[rows]]
+    off = np.abs(values[rows] - expected_readings(estimate, rows))[blank[rows]]
     return float(np.sqrt(np.nanmean(off.clip(max=_FAR_PU) ** 2)))
 
 
@@ -145,12 +152,15 @@ def _modes(y: Reals, slope: Reals) -> Reals:
     return slope * scale @ axes[kept].T / sizes[kept].clip(min=1e-3 * sizes[0] + 1e-12)
 
 
-def _lift(known: Knowledge, engine: LearnedEngine, state: int, voltmeters: Flags) -> Reals:
+def _lift(params: ModelParameters, engine: LearnedEngine, state: int, voltmeters: Flags) -> Reals:
     """From what the voltmeters read to the voltages, as errors of the grid would spread it."""
-    decoder, usual = engine.decoder.state(state), max(known.regimes, key=lambda own: own.weight)
-    errors = Uncertainty.of(known.grid, len(voltmeters), Tolerances(unbalance=0), False)
+    decoder, usual = (
+        engine.decoder.state(state),
+        max(params.priors.loads, key=lambda own: own.weight),
+    )
+    errors = Uncertainty.of(params.grid, len(voltmeters), Tolerances(unbalance=0), False)
     near = decoder.near(decoder.centre)
-    effect = nuisance(replace(known, uncertainty=errors), near, usual, len(voltmeters))
+    effect = nuisance(params.with_priors(uncertainty=errors), near, usual, len(voltmeters))
     seen = effect.readings * voltmeters
     return linalg.solve(seen.T @ seen + np.eye(len(voltmeters)), seen.T @ effect.voltages)
 

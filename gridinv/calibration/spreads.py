@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from gridinv.estimator.priors.regimes import SHARED_CODES
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.grid import Grid
+from gridinv.priors.loads import SHARED_CODES
 
 # The prior spread of a log variance: of a class, and of one cause about its class.
 _CLASS, _OWN = 2.5, 1.5

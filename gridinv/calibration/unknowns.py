@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from gridinv.calibration.mixture import Mixture, Prior
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.priors.tolerances import ON_TAP, Tolerances, grid_errors, incidence
 from gridinv.physics.arrays import Flags
 from gridinv.physics.parameters import Places
+from gridinv.priors.tolerances import ON_TAP, Tolerances, grid_errors, incidence
+from gridinv.trained.parameters import ModelParameters
 
 # The size and the chance of a fault: of a conductor's or a line's impedance, as a logarithm,
 _CONDUCTOR, _LINE = (0.5, 0.02), (1.0, 0.005)
@@ -36,16 +36,16 @@ class Unknowns:
         errors, gains, offsets, steps: Where each part lies.
     """
 
-    def __init__(self, known: Knowledge, tolerances: Tolerances) -> None:
-        self._known, self._tolerances = known, tolerances
-        self.everything = grid_errors(known.grid, tolerances, known.method == "ciirl")
-        self.tolerated, self._gains = self.everything, tolerances.gains(known.sensors)
+    def __init__(self, params: ModelParameters, tolerances: Tolerances) -> None:
+        self._params, self._tolerances = params, tolerances
+        self.everything = grid_errors(params.grid, tolerances, params.method == "ciirl")
+        self.tolerated, self._gains = self.everything, tolerances.gains(params.sensors)
         self._lay_out()
 
     def _lay_out(self) -> None:
-        known, sensors = self._known, len(self._known.sensors)
-        self.incidence: sparse.csr_array = incidence(self.tolerated, Places.of(known.grid).size)
-        ends = np.cumsum([0, len(self.tolerated), sensors, sensors, len(known.moving)]).tolist()
+        params, sensors = self._params, len(self._params.sensors)
+        self.incidence: sparse.csr_array = incidence(self.tolerated, Places.of(params.grid).size)
+        ends = np.cumsum([0, len(self.tolerated), sensors, sensors, len(params.moving)]).tolist()
         self.errors, self.gains, self.offsets, self.steps = map(slice, ends, ends[1:])
         self.size = ends[-1]
 
@@ -56,7 +56,7 @@ class Unknowns:
 
     def refine(self, mixture: Mixture) -> None:
         """Learn how large the sound meters' gain errors are, by MacKay's update for each class."""
-        stated, gaussian = self._tolerances.gains(self._known.sensors), mixture.gaussian
+        stated, gaussian = self._tolerances.gains(self._params.sensors), mixture.gaussian
         for size in np.unique(stated[stated > 0]):
             own = (stated == size) & (gaussian.spread[self.gains] <= self._gains * (1 + 1e-9))
             shown = (1 - (gaussian.std_dev[self.gains][own] / self._gains[own]) ** 2).sum()
@@ -72,14 +72,14 @@ class Unknowns:
             else:
                 fault = {"ratio": _ON_TAP, "length": _LINE}.get(error.kind, _CONDUCTOR)
                 rows.append((error.spread, *fault))
-        sensors = self._known.sensors
+        sensors = self._params.sensors
         kinds = [sensor.quantity for sensor in sensors]
         faults = [
             _VOLTMETER if k.is_voltmeter else (_METER[0] * k.is_flow, _METER[1]) for k in kinds
         ]
         rows += [(own, *fault) for own, fault in zip(self._gains, faults, strict=True)]
         rows += [(0.0, _OFFSET[0] * (not kind.is_voltmeter), _OFFSET[1]) for kind in kinds]
-        spreads = still * [setting.spread for setting in self._known.settings]
+        spreads = still * [setting.spread for setting in self._params.settings]
         rows += [(0.0, spread, _STILL_OFF) for spread in spreads]
         prior = Prior(*np.array(rows).T)
         return replace(prior, slab=np.maximum(prior.slab, prior.spike))

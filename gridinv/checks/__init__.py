@@ -13,17 +13,17 @@ from gridinv.checks.inputs import salvage_readings, salvage_sensors
 from gridinv.checks.observability import Linearised, switch_table
 from gridinv.checks.values import examine
 from gridinv.errors import GridError, LimitError, OptionError, listing
-from gridinv.estimator.knowledge import METHODS
-from gridinv.estimator.priors.domains import Domain, find_domains, normal_domain
-from gridinv.estimator.search import blind_spots
+from gridinv.inference.search import blind_spots
 from gridinv.io.notes import BRIDGED
 from gridinv.io.sensors import sensor_table
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
-from gridinv.physics.topology import live_nodes, state_name
+from gridinv.physics.topology import live_nodes, topology_name
+from gridinv.priors.domains import Domain, find_domains, normal_domain
 from gridinv.readings.timing.options import Timing
 from gridinv.readings.timing.reports import Span
-from gridinv.training.leading import check_size, leading_sensors
+from gridinv.trained.parameters import METHODS
+from gridinv.training.subset import check_size, sensor_subset
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,12 +120,12 @@ def check(
             grid, sensor_table(meters), method="wls", exact_grid=exact_grid, tolerances=tolerances
         )
         found, domains = _with_domains(found, meters, method, states, known)
-        linear = Linearised(model.knowledge)
+        linear = Linearised(model.params)
     except GridError as error:
         return replace(found, faults=(*error.problems, *found.faults))
     found = replace(
         found,
-        notes=(*found.notes, *blind_spots(model.knowledge)),
+        notes=(*found.notes, *blind_spots(model.params)),
         buses=linear.buses(),
         devices=linear.controls(),
         sensors=linear.sensors(),
@@ -161,10 +161,10 @@ def _with_domains(
         if method != "ciirl":
             return found, domains
         pinned = [known] if isinstance(known, str) else known
-        domains, notes = find_domains(grid, meters, states, pinned, leading_sensors(grid, meters))
+        domains, notes = find_domains(grid, meters, states, pinned, sensor_subset(grid, meters))
     except (GridError, LimitError, OptionError) as error:
         return replace(found, faults=(*found.faults, *error.problems)), domains
-    names = tuple(state_name(grid, domain.closed) for domain in domains)
+    names = tuple(topology_name(grid, domain.closed) for domain in domains)
     switches = switch_table(grid, domains)
     return replace(found, notes=(*found.notes, *notes), domains=names, switches=switches), domains
 

@@ -7,11 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gridinv.estimator.engines.answer import Batch
-from gridinv.estimator.engines.variants import Engines
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.priors.domains import Domain
-from gridinv.estimator.priors.regimes import broad_regime
+from gridinv.engines.answer import Batch
+from gridinv.engines.variants import Engines
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.meters import Meters
@@ -21,6 +18,9 @@ from gridinv.physics.wls.fit import residual_limit
 from gridinv.physics.wls.iterate import starting_point
 from gridinv.physics.wls.observability import loaded, observe
 from gridinv.physics.wls.tangent import Tangent
+from gridinv.priors.domains import Domain
+from gridinv.priors.loads import broad_load_prior
+from gridinv.trained.parameters import ModelParameters
 
 GROSS_ERROR = 20
 """A reading is critical if an error of this many standard deviations in it does not stand out."""
@@ -29,11 +29,11 @@ _RESOLVED_STEPS = 0.4
 _ROUNDING = 1e-9
 
 
-def control_spread(knowledge: Knowledge) -> Reals:
+def control_spread(params: ModelParameters) -> Reals:
     """Over the inputs: how far CIIRL expects each tap and capacitor to move, and 0 for the rest."""
-    ciirl = replace(knowledge, method="ciirl")
-    spread = np.zeros(knowledge.grid.layout.size)
-    spread[knowledge.grid.layout.controls][ciirl.moving] = [s.spread for s in ciirl.settings]
+    ciirl = replace(params, method="ciirl")
+    spread = np.zeros(params.grid.layout.size)
+    spread[params.grid.layout.controls][ciirl.moving] = [s.spread for s in ciirl.settings]
     return spread
 
 
@@ -43,19 +43,19 @@ class Linearised:
     The buses' error bars also count the tolerances of the grid.
     """
 
-    def __init__(self, knowledge: Knowledge) -> None:
-        self._grid = grid = knowledge.grid
-        self._meters = Meters(Network(grid), knowledge.sensors)
-        usual = broad_regime(grid)
-        self._at = Conditions(self._meters, usual.spread + control_spread(knowledge))
+    def __init__(self, params: ModelParameters) -> None:
+        self._grid = grid = params.grid
+        self._meters = Meters(Network(grid), params.sensors)
+        usual = broad_load_prior(grid)
+        self._at = Conditions(self._meters, usual.spread + control_spread(params))
         start = starting_point(self._at, loaded(grid, usual.mean))
         used = np.ones(len(self._meters), dtype=bool)
         self._tangent = Tangent(self._at, start, used, dense=False)
         ends = [len(grid.shown), 2 * len(grid.shown)]
         self._vm, self._va, self._share = np.split(self._tangent.noise.variance, ends)
-        if knowledge.uncertainty is not None:
+        if params.priors.uncertainty is not None:
             read = self._meters.read(self._at.solution(start)[None], start[self._at.y][None])
-            answer = Engines(knowledge, torch.device("cpu")).solve(Batch(read), free=True)
+            answer = Engines(params, torch.device("cpu")).solve(Batch(read), free=True)
             vm, va = np.split(answer.spread[0], 2)
             self._vm, self._va = np.fmax(self._vm, vm**2), np.fmax(self._va, np.radians(va) ** 2)
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +9,19 @@ import pandas as pd
 
 from gridinv.checks.observability import control_spread
 from gridinv.errors import listing
-from gridinv.estimator.columns import SIGNS, Columns
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.model import Model
-from gridinv.estimator.priors.domains import Domain
-from gridinv.estimator.priors.regimes import standard_regimes
-from gridinv.estimator.results.misfit import CALIBRATE
-from gridinv.estimator.screening import Reason, Screen, Screened, idle_note, some_rows
+from gridinv.inference.columns import SIGNS, Columns
+from gridinv.inference.screening import Reason, Screen, Screened, idle_note, some_rows
+from gridinv.model.model import Model
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.wls import WLS
+from gridinv.priors.domains import Domain
+from gridinv.priors.loads import standard_load_priors
 from gridinv.readings.times import time_order
 from gridinv.readings.units import unit_faults, unproven
+from gridinv.results.misfit import CALIBRATE
+from gridinv.trained.parameters import ModelParameters
 
 # What each fault is called, and its weight. One that looks like a reading misleads most.
 _SCREENED = {
@@ -54,26 +53,31 @@ def examine(
     model: Model, domains: Sequence[Domain], time: pd.Index, values: Reals, missing: Flags
 ) -> tuple[list[str], list[str]]:
     """The faults and the warnings, the worst first. `model` has the method wls."""
-    known, order = model.knowledge, time_order(time)
+    params, order = model.params, time_order(time)
     time, values = time[order], values[order].copy()
     if np.isnan(values).all():
         return ["None of the sensors has a reading."], []
     worst, least = list[str](), [*_missing(missing, model.sensors), *_gaps(time)]
     wrong: dict[int, str] = {}
-    for k, sensor in enumerate(known.sensors):
-        own = some_rows(values[:, [k]]), [sensor], known.typical[[k]], known.spread[[k]]
-        if fault := unit_faults(*own, known.grid):
+    for k, sensor in enumerate(params.sensors):
+        own = (
+            some_rows(values[:, [k]]),
+            [sensor],
+            params.stats.typical[[k]],
+            params.stats.spread[[k]],
+        )
+        if fault := unit_faults(*own, params.grid):
             wrong[k] = fault[0]
-    for k in unproven(wrong, values, known.sensors):
+    for k in unproven(wrong, values, params.sensors):
         del wrong[k]
         least.insert(0, idle_note(model.sensors[k]))
     faults = list(wrong.values())
     values[:, list(wrong)] = np.nan
-    screened = Screen(known)(values)
+    screened = Screen(params)(values)
     troubles = list(_screened(screened, time))
     some = some_rows(screened.kept[~np.isnan(screened.kept).all(axis=1)])
     if len(some):
-        columns, certain = Columns(replace(known, domains=tuple(domains))).flipped(some)
+        columns, certain = Columns(params.with_priors(domains=tuple(domains))).flipped(some)
         if certain:
             names = listing((repr(model.sensors[k]) for k in columns), _MOST_NAMES)
             faults.append(f"The readings of {names} have their sign flipped. {SIGNS}")
@@ -81,7 +85,7 @@ def examine(
         elif len(some) >= _FEWEST_JUDGED:
             words, remedy = "reads against the usual flow", f"Check the sign. {SIGNS}"
             troubles += [_Trouble(k, words, _MISLEADS, remedy) for k in columns]
-        worst, disagreeing = _Physics(known, domains).misfits(some[:_SOLVED])
+        worst, disagreeing = _Physics(params, domains).misfits(some[:_SOLVED])
         troubles += disagreeing
     return faults, [*worst, *_by_meter(troubles, model.sensors), *least]
 
@@ -141,14 +145,14 @@ def _gaps(time: pd.Index) -> Iterator[str]:
 class _Physics:
     """Weighted least squares in each domain, with room for any loads, taps and capacitors."""
 
-    def __init__(self, knowledge: Knowledge, domains: Sequence[Domain]) -> None:
-        self._knowledge, grid = knowledge, knowledge.grid
-        widest = max(standard_regimes(grid), key=lambda regime: regime.spread.sum())
-        spread = widest.spread + control_spread(knowledge)
+    def __init__(self, params: ModelParameters, domains: Sequence[Domain]) -> None:
+        self._params, grid = params, params.grid
+        widest = max(standard_load_priors(grid), key=lambda load_prior: load_prior.spread.sum())
+        spread = widest.spread + control_spread(params)
         likeliest = sorted(domains, key=lambda domain: -domain.probability)[:_MOST_DOMAINS]
         self._solvers = [
             WLS(
-                Meters(Network(grid, domain.closed), knowledge.sensors),
+                Meters(Network(grid, domain.closed), params.sensors),
                 widest.mean,
                 spread,
                 tolerance=1e-4,

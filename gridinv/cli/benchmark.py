@@ -92,7 +92,7 @@ def benchmark(
     from gridinv.benchmark.calibration.protocol import read_protocol
     from gridinv.benchmark.runner import choose_parts, run
     from gridinv.benchmark.sweep.feeders import models_in
-    from gridinv.estimator.engines.hardware import choose_device
+    from gridinv.engines.hardware import choose_device
 
     parts = choose_parts([*only, *more])
     if figure and Path(figure).suffix.lower() not in _PICTURES:

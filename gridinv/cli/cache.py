@@ -20,8 +20,8 @@ import platformdirs
 from gridinv.atomic import drafting, remove_drafts
 from gridinv.cli.text import say
 from gridinv.errors import ModelError, OutputError
-from gridinv.estimator.storage.modelfile import MODEL, read_records, write_records
-from gridinv.estimator.storage.schema import FORMAT_VERSION
+from gridinv.trained.modelfile import MODEL, read_records, write_records
+from gridinv.trained.schema import FORMAT_VERSION
 
 T = TypeVar("T")
 

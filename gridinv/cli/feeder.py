@@ -15,14 +15,14 @@ from gridinv.adapters.converters import PGM, files_of, format_of
 from gridinv.cli import options
 from gridinv.cli.cache import cached, file_digest
 from gridinv.cli.text import say
-from gridinv.estimator.engines.hardware import choose_device
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.model import Model
-from gridinv.estimator.storage.codec import digest, encode
+from gridinv.engines.hardware import choose_device
 from gridinv.io.sensors import sensor_table
+from gridinv.model.model import Model
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
+from gridinv.trained.codec import digest, encode
+from gridinv.trained.parameters import ModelParameters
 
 _LEARNED = ("measurement_type", "element_type", "element", "side", "phase", "std_dev")
 
@@ -64,12 +64,12 @@ class Feeder:
         if settings["method"] == "wls":
             return api.train(self.grid, table, **settings)
 
-        def train() -> Knowledge:
+        def train() -> ModelParameters:
             before()
             say(f"Training for {self.grid.name}. Later runs will reuse the model.", err=True)
             with options.progress("Training") as advance:
                 model = api.train(self.grid, table, device=device, progress=advance, **settings)
-            return model.knowledge
+            return model.params
 
         plain = dict(settings)
         if "history" in plain:

@@ -133,7 +133,7 @@ def readings(name: str, text: str) -> Decorator:
 def _tolerances(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
     if not texts:
         return None
-    from gridinv.estimator.priors.tolerances import sizes_of  # loads scipy
+    from gridinv.priors.tolerances import sizes_of  # loads scipy
 
     return sizes_of(texts)
 

@@ -118,10 +118,12 @@ def _truth(day: "Simulation", grid: "Grid") -> "pd.DataFrame":
     """A row for each snapshot and node, as in a file of estimates."""
     import numpy as np
 
-    from gridinv.physics.topology import state_name
+    from gridinv.physics.topology import topology_name
 
     table = day.vm_pu.index.to_frame(index=False).merge(grid.labels.to_frame(index=False), "cross")
-    domains = np.array([state_name(grid, closed) for closed in day.switches.to_numpy(bool)], object)
+    domains = np.array(
+        [topology_name(grid, closed) for closed in day.switches.to_numpy(bool)], object
+    )
     return table.assign(
         vm_pu=day.vm_pu.to_numpy().ravel(),
         va_degree=day.va_degree.to_numpy().ravel(),

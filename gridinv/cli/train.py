@@ -11,7 +11,7 @@ from gridinv.cli.text import counted, describe, few, show
 from gridinv.errors import OutputError, listing
 
 if TYPE_CHECKING:
-    from gridinv.estimator.model import Model
+    from gridinv.model.model import Model
 
 _MOST_LINES = 12
 _DATA_SUFFIXES = (".csv", ".json", ".dss", ".m", ".mat", ".xml", ".zip", ".xlsx", ".parquet")
@@ -105,13 +105,13 @@ def _rounded(cell: Any) -> Any:
 
 
 def _bound(model: "Model") -> str:
-    from gridinv.estimator.decoder.inverse import Inverse
+    from gridinv.decoder.inverse import Inverse
     from gridinv.physics.network import Network
 
-    known = model.knowledge
+    params = model.params
     bounds = [
-        Inverse.restore(Network(known.grid, domain.closed), tensors).bound
-        for domain, tensors in zip(known.domains, known.inverses, strict=False)
+        Inverse.restore(Network(params.grid, domain.closed), tensors).bound
+        for domain, tensors in zip(params.priors.domains, params.learned.inverses, strict=False)
     ]
     return (
         f"DipDNN's bi-Lipschitz constant is at most {max(bounds):,.1f}, certified" if bounds else ""

@@ -77,15 +77,15 @@ def validate(
 
     from gridinv import validation  # loads torch, so it comes after the checks
     from gridinv.cli.feeder import Feeder
-    from gridinv.estimator.model import load_model
     from gridinv.io.readings import read_readings
     from gridinv.io.results import check_target, write_table
+    from gridinv.model.model import load_model
 
     if output is not None:
         check_target(output)
     trained = None if model is None else load_model(model, device=device)
     if trained:
-        feeder = Feeder(trained.grid, trained.grid, trained.knowledge.sensors)
+        feeder = Feeder(trained.grid, trained.grid, trained.params.sensors)
     else:
         feeder = Feeder.open(str(case), sensors)
     validation.require_voltmeter(feeder.sensors)

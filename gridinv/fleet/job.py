@@ -9,17 +9,17 @@ import torch
 from gridinv.adapters.cases import list_cases, load_grid, sensor_file
 from gridinv.api import load_sensors, train
 from gridinv.errors import OptionError, listing
-from gridinv.estimator.model import load_model
-from gridinv.estimator.priors.tolerances import sizes_of
-from gridinv.estimator.storage.codec import digest, encode
 from gridinv.fleet.ledger import MODEL, RESULTS, Ledger, checksum, readings_checksum, set_aside
 from gridinv.fleet.manifest import Feeder
 from gridinv.io.readings import read_readings
 from gridinv.io.results import write_table
 from gridinv.io.sensors import sensor_table
+from gridinv.model.model import load_model
 from gridinv.pipeline import estimate_file
+from gridinv.priors.tolerances import sizes_of
 from gridinv.readings.timing.options import Timing
 from gridinv.summary import RejectedLog, RunSummary
+from gridinv.trained.codec import digest, encode
 
 _FLAGS = {"": None, "true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TRAINING = ("case", "sensors", "method", "history", "exact_grid", "tolerances", "seed")

@@ -12,27 +12,27 @@ from gridinv.physics.arrays import Flags, Indices
 from gridinv.physics.grid import Branch, Grid, Load
 
 
-class State(NamedTuple):
+class Topology(NamedTuple):
     """A switching state as a key: whether each switch is closed, and the branches that are out."""
 
     switches: bytes
     cut: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, closed: Flags, cut: Sequence[int] = ()) -> "State":
+    def of(cls, closed: Flags, cut: Sequence[int] = ()) -> "Topology":
         return cls(closed.tobytes(), tuple(sorted(cut)))
 
     @property
     def closed(self) -> Flags:
         return np.frombuffer(self.switches, dtype=bool).copy()
 
-    def opening(self, switch: int) -> "State":
+    def opening(self, switch: int) -> "Topology":
         closed = self.closed
         closed[switch] = False
-        return State.of(closed, self.cut)
+        return Topology.of(closed, self.cut)
 
-    def cutting(self, branch: int) -> "State":
-        return State.of(self.closed, (*self.cut, branch))
+    def cutting(self, branch: int) -> "Topology":
+        return Topology.of(self.closed, (*self.cut, branch))
 
 
 @lru_cache(maxsize=4)
@@ -78,7 +78,7 @@ def element_name(element: Branch | Load) -> str:
     return element.name or f"{element.kind} {element.index}"
 
 
-def state_name(grid: Grid, closed: Flags, cut: Sequence[int] = ()) -> str:
+def topology_name(grid: Grid, closed: Flags, cut: Sequence[int] = ()) -> str:
     """A switching state as an engineer would say it, such as `151-300 closed, 60-160 open`."""
     moves = [f"{grid.switches[k].name} closed" for k in np.flatnonzero(closed & ~grid.closed)]
     moves += [f"{grid.switches[k].name} open" for k in np.flatnonzero(~closed & grid.closed)]

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridinv.estimator.decoder.linear import no_nuisance, nuisance, operating_point
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.priors.regimes import Regime, broad_regime
-from gridinv.estimator.priors.tolerances import Tolerances, Uncertainty
+from gridinv.decoder.linear import no_nuisance, nuisance, operating_point
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.sensitivity import ReadingSensitivity
 from gridinv.physics.sensors import Sensor
+from gridinv.priors.loads import LoadPrior, broad_load_prior
+from gridinv.priors.tolerances import Tolerances, Uncertainty
+from gridinv.trained.parameters import ModelParameters, Priors, SensorStatistics
 
 # The combinations of errors that the readings show best. The others only add to the noise.
 _MOST_CAUSES = 256
@@ -42,19 +42,21 @@ class GridErrors:
     def __init__(
         self, grid: Grid, sensors: Sequence[Sensor], noise: Reals, tolerances: Tolerances
     ) -> None:
-        blank, errors = np.zeros(0), Uncertainty.of(grid, len(sensors), tolerances, True)
-        self._known = Knowledge(
-            grid, tuple(sensors), "ciirl", (), (), noise, blank, blank, blank, uncertainty=errors
+        errors = Uncertainty.of(grid, len(sensors), tolerances, True)
+        self._params = ModelParameters(
+            grid, tuple(sensors), "ciirl", Priors((), (), errors), SensorStatistics.of(noise)
         )
         self._meters = Meters(Network(grid), sensors) if errors else None
 
-    def effects(self, regime: Regime, nodes: Indices) -> Effects:
+    def effects(self, load_prior: LoadPrior, nodes: Indices) -> Effects:
         """An error's effect grows with the load, so they are taken at the regime's own."""
-        known, meters, shown = self._known, self._meters, self._known.grid.shown
-        found = no_nuisance(known)
+        params, meters, shown = self._params, self._meters, self._params.grid.shown
+        found = no_nuisance(params)
         if meters is not None:
-            point = operating_point(meters.network, broad_regime(known.grid).mean, regime.mean)
-            found = nuisance(known, ReadingSensitivity(meters, *point), regime, _MOST_CAUSES)
+            point = operating_point(
+                meters.network, broad_load_prior(params.grid).mean, load_prior.mean
+            )
+            found = nuisance(params, ReadingSensitivity(meters, *point), load_prior, _MOST_CAUSES)
         own = np.flatnonzero(np.tile(np.isin(shown, nodes), 2))
         scale = np.repeat([1, np.radians(1)], len(nodes)) / np.sqrt(len(nodes))
         targets = found.voltages[:, own] * scale

@@ -10,10 +10,10 @@ import pandas as pd
 
 from gridinv.adapters.cases import load_grid
 from gridinv.api import load_sensors
-from gridinv.estimator.priors.tolerances import choose_tolerances
 from gridinv.io.results import write_table
 from gridinv.io.sensors import sensor_table
 from gridinv.placement.search import plan
+from gridinv.priors.tolerances import choose_tolerances
 from gridinv.simulation.streams import whole_number
 
 

@@ -19,10 +19,6 @@ from scipy.special import ndtr
 
 from gridinv import limits
 from gridinv.errors import OptionError
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.priors.domains import Domain, find_domains
-from gridinv.estimator.priors.regimes import broad_regime, standard_regimes
-from gridinv.estimator.priors.tolerances import EXACT, Tolerances
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid, Tap
 from gridinv.physics.meters import Meters
@@ -33,6 +29,10 @@ from gridinv.physics.sensors import Sensor
 from gridinv.placement.grid_errors import Effects, GridErrors
 from gridinv.placement.posterior import Covariance
 from gridinv.placement.sites import Site, open_sites
+from gridinv.priors.domains import Domain, find_domains
+from gridinv.priors.loads import broad_load_prior, standard_load_priors
+from gridinv.priors.tolerances import EXACT, Tolerances
+from gridinv.trained.parameters import ModelParameters, Priors, SensorStatistics
 
 # The weight of the snapshots whose taps and capacitors have to be found from the readings.
 _DEVICES_UNKNOWN = 0.2
@@ -129,7 +129,7 @@ class Outlook:
         sites: Sequence[Site],
         tolerances: Tolerances = EXACT,
     ) -> None:
-        self._grid, usual = grid, broad_regime(grid)
+        self._grid, usual = grid, broad_load_prior(grid)
         everything = [*sensors, *(sensor for site in sites for sensor in site)]
         domains = find_domains(grid, everything, None, ())[0]
         live = grid.shown[Network(grid).live[grid.shown]]
@@ -166,13 +166,13 @@ class Outlook:
         self._harm = np.square(np.split(wrong, 2)).sum(1)
         self._priors = np.array([domain.probability for domain in domains])[both]
         self._differ = np.not_equal(*np.array([domain.closed for domain in domains])[both])
-        regimes = standard_regimes(grid)
-        weights = np.array([regime.weight for regime in regimes])
+        load_priors = standard_load_priors(grid)
+        weights = np.array([load_prior.weight for load_prior in load_priors])
         self._weights = [*(1 - _DEVICES_UNKNOWN) * weights / weights.sum(), _DEVICES_UNKNOWN]
         self._beliefs, self._blur = [], _DEVICES_UNKNOWN * effects.blur
-        for regime, weight in zip(regimes, self._weights, strict=False):
-            effects = errors.effects(regime, nodes)
-            self._beliefs.append(belief(regime.factor, effects, readings[:, :0]))
+        for load_prior, weight in zip(load_priors, self._weights, strict=False):
+            effects = errors.effects(load_prior, nodes)
+            self._beliefs.append(belief(load_prior.factor, effects, readings[:, :0]))
             self._blur += weight * effects.blur
         self._beliefs.append(self._free)
         vm, va = self._mean_squares()
@@ -235,9 +235,9 @@ def _noise(sensors: Sequence[Sensor], usual: Reals, moves: Reals, tolerances: To
 
 def _control_spread(grid: Grid) -> Reals:
     """How far from its normal position CIIRL expects to find each control."""
-    blank, spread = np.zeros(0), np.zeros(len(grid.controls))
-    known = Knowledge(grid, (), "ciirl", (), (), blank, blank, blank, blank)
-    spread[known.moving] = [setting.spread for setting in known.settings]
+    spread = np.zeros(len(grid.controls))
+    params = ModelParameters(grid, (), "ciirl", Priors((), ()), SensorStatistics.of(np.zeros(0)))
+    spread[params.moving] = [setting.spread for setting in params.settings]
     return spread
 
 
@@ -249,7 +249,7 @@ def _tangent(
     Each is given for the readings and for the targets. The targets are the magnitudes and then
     the angles at `nodes`, scaled so that their squares add up to the mean square.
     """
-    y, readings, voltages = broad_regime(grid).mean[None], [], []
+    y, readings, voltages = broad_load_prior(grid).mean[None], [], []
     for domain in reversed(domains):  # which leaves the normal one's meters and state
         meters = Meters(Network(grid, domain.closed), sensors)
         flow = power_flow(meters.network, y, drawn=True, tolerance=1e-7)

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridinv.estimator.priors.domains import unsolvable
-from gridinv.estimator.priors.regimes import broad_regime, load_sizes
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import GROUND, Grid
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
 from gridinv.physics.sensors import Locator, Sensor
+from gridinv.priors.domains import unsolvable
+from gridinv.priors.loads import broad_load_prior, load_sizes
 
 Site = tuple[Sensor, ...]
 """A voltmeter, or the P and the Q at one end of a branch."""
@@ -88,7 +88,7 @@ def _flow_noise(network: Network, sensors: Sequence[Sensor], new: list[Sensor]) 
     kinds = {branch.kind for branch in grid.branches} | {source.kind for source in grid.sources}
     like = [s for s in sensors if s.quantity.is_power and s.element_type in kinds]
     noise = np.array([sensor.std_dev for sensor in like])
-    flow = power_flow(network, np.stack([grid.nominal, broad_regime(grid).mean]), drawn=True)
+    flow = power_flow(network, np.stack([grid.nominal, broad_load_prior(grid).mean]), drawn=True)
     if not flow.solved[1]:
         raise unsolvable(grid)
     row = [int(flow.solved.argmax())]

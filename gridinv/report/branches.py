@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr
 
-from gridinv.estimator.results.result import Result
+from gridinv.model.result import Result
 from gridinv.report.drawing import BAND, moment
 from gridinv.report.durations import TAIL, Clock
 from gridinv.report.wording import (

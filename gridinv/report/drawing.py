@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gridinv.errors import OptionError, listing
-from gridinv.estimator.results.result import Result
+from gridinv.model.result import Result
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Locator
@@ -101,7 +101,7 @@ def phase_color(grid: Grid, phase: str) -> str:
 
 def voltmeters(result: Result) -> tuple[Indices, Indices]:
     """The sensors that read one node's voltage, and the column of that node."""
-    grid, sensors = result.grid, result.outcome.knowledge.sensors
+    grid, sensors = result.grid, result.estimate.params.sensors
     column = {(grid.nodes[k].bus, grid.nodes[k].phase): j for j, k in enumerate(grid.shown)}
     locator, found = Locator(grid), []
     for k, sensor in enumerate(sensors):
@@ -115,8 +115,8 @@ def voltmeters(result: Result) -> tuple[Indices, Indices]:
 
 def used_readings(result: Result, rows: Indices | slice) -> Reals:
     """The readings of some snapshots, with NaN for those that were rejected."""
-    readings = result.outcome.readings.copy()
-    readings[result.outcome.rejected[:2]] = np.nan
+    readings = result.estimate.readings.copy()
+    readings[result.estimate.rejected[:2]] = np.nan
     return readings[rows]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gridinv.estimator.results.result import Result
+from gridinv.model.result import Result
 from gridinv.physics.arrays import Flags, Indices, Reals
 from gridinv.readings.times import time_order
 from gridinv.report.drawing import BAND, GAP_STEPS, moment

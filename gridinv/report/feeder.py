@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import Normalize
 
 from gridinv.errors import OptionError, listing
-from gridinv.estimator.results.result import Result
+from gridinv.model.result import Result
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.sensors import Locator
 from gridinv.report import drawing
@@ -54,7 +54,7 @@ def draw_feeder(result: Result, row: int, color: str, phase: str | None, ax: Axe
     grid, plan = result.grid, grid_map(result.grid)
     groups = drawing.by_phase(grid, phase)
     columns = np.concatenate(list(groups.values()))
-    own = (result.outcome.vm if color == "voltage" else result.outcome.vm_std)[row, columns]
+    own = (result.estimate.vm if color == "voltage" else result.estimate.vm_std)[row, columns]
     worst_last = np.argsort(np.nan_to_num(np.abs(own - (color == "voltage")), nan=-1))
     values = np.full(len(plan.xy), np.nan)
     values[plan.bus[grid.shown[columns[worst_last]]]] = own[worst_last]
@@ -116,7 +116,7 @@ def _draw_buses(
 
 
 def _draw_sensors(ax: Axes, result: Result, plan: Map, size: float) -> None:
-    sensors = [one for one in result.outcome.knowledge.sensors if not one.quantity.is_position]
+    sensors = [one for one in result.estimate.params.sensors if not one.quantity.is_position]
     buses = plan.bus[[view.node for view in Locator(result.grid).views(sensors)]]
     reads_voltage = np.array([sensor.quantity.signal == "voltage" for sensor in sensors], bool)
     for these, marker, label in (
@@ -175,10 +175,10 @@ def profile(
 def draw_profile(
     result: Result, row: int, phase: str | None, limits: Limits, ax: Axes | None
 ) -> Axes:
-    grid, outcome = result.grid, result.outcome
+    grid, estimate = result.grid, result.estimate
     groups, bounds = drawing.by_phase(grid, phase), voltage_bounds(grid, limits)
     way = routes(grid, result.switches.to_numpy(dtype=bool)[row])
-    x, vm, half = way.distance, outcome.vm[row], BAND * outcome.vm_std[row]
+    x, vm, half = way.distance, estimate.vm[row], BAND * estimate.vm_std[row]
     ax = drawing.axes(ax, f"Voltage profile, {_when(result, row)}")
     for name, columns in groups.items():
         color, dense = drawing.phase_color(grid, name), len(columns) > MANY / 3
@@ -200,9 +200,9 @@ def draw_profile(
     if len(meters):
         ax.plot(x[at], used, "o", mfc="none", mec=INK, mew=0.9, ms=5.5, label="reading")
     drawing.draw_limits(ax, bounds.low[shown], bounds.high[shown], x[shown])
-    if (struck := np.isnan(used) & ~np.isnan(outcome.readings[row, meters])).any():
+    if (struck := np.isnan(used) & ~np.isnan(estimate.readings[row, meters])).any():
         ax.set_ylim(view := ax.get_ylim())  # a reading that is far out is marked at the edge
-        values = outcome.readings[row, meters[struck]].clip(*view)
+        values = estimate.readings[row, meters[struck]].clip(*view)
         ax.plot(x[at[struck]], values, "x", color=ALARM, clip_on=False, label="rejected reading")
     ax.set_xlabel("Distance from the source, km" if way.in_km else "Branches from the source")
     ax.set_ylabel("Voltage, pu")

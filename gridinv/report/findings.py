@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from gridinv.errors import listing
-from gridinv.estimator.results.equipment import unsettled
-from gridinv.estimator.results.result import Result
-from gridinv.estimator.results.suspects import Suspects
+from gridinv.model.result import Result
 from gridinv.readings.times import time_order
 from gridinv.report.drawing import moment
 from gridinv.report.durations import Clock, periods, span
 from gridinv.report.wording import MOST_ROWS, Finding, Table, counted, figure, percent, share
+from gridinv.results.equipment import unsettled
+from gridinv.results.suspects import Suspects
 from gridinv.summary import briefly, reasons
 
 # A learned bias is worth naming from this many times the meter's stated noise.
@@ -23,7 +23,7 @@ _MOST_BUSES = 4
 def corrections(result: Result) -> list[Finding]:
     """What the model's history showed to be wrong, if anything."""
     chances: dict[str, float] = {}
-    for one in result.outcome.knowledge.corrections:
+    for one in result.estimate.params.calibration.corrections:
         chances.setdefault(one.finding, one.probability)
     if not chances:
         return []
@@ -74,7 +74,7 @@ def outages(result: Result) -> Finding:
 
 
 def switching(result: Result) -> Finding:
-    title, method = "Switching", result.outcome.knowledge.method
+    title, method = "Switching", result.estimate.params.method
     if not result.grid.switches and not result.grid.controls:
         return Finding(title, "The grid has no switches, taps or capacitors.", False)
     changes = result.changes
@@ -123,10 +123,10 @@ def switching(result: Result) -> Finding:
 
 
 def meters(result: Result) -> Finding:
-    known, rejected, suspects = result.outcome.knowledge, result.rejected, Suspects()
-    suspects.add(result.outcome, time_order(result.time))
-    names = [known.sensors[k].name for k in known.recorded_as[0]]
-    read = dict(zip(names, (~np.isnan(result.outcome.readings)).sum(0), strict=True))
+    params, rejected, suspects = result.estimate.params, result.rejected, Suspects()
+    suspects.add(result.estimate, time_order(result.time))
+    names = [params.sensors[k].name for k in params.recorded_as[0]]
+    read = dict(zip(names, (~np.isnan(result.estimate.readings)).sum(0), strict=True))
     counts, rows = rejected.sensor[rejected.sensor.isin(suspects.names)].value_counts(), []
     for name, count in counts.iloc[:MOST_ROWS].items():
         own = rejected[rejected.sensor == name]
@@ -136,7 +136,7 @@ def meters(result: Result) -> Finding:
         rows.append((name, f"{count:,}", share(count, read[name]), *how, *when))
     biased = [
         (sensor.name, f"{bias / sensor.scale:+.3g}", f"{sensor.std_dev / sensor.scale:.3g}")
-        for sensor, bias in zip(known.sensors, known.bias, strict=True)
+        for sensor, bias in zip(params.sensors, params.stats.bias, strict=True)
         if abs(bias) > _BIASED * sensor.std_dev
     ]
     headline = "None." if len(rejected) else "None: no reading was rejected."

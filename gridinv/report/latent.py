@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 
+from gridinv.engines.learned import LearnedEngine
+from gridinv.engines.variants import subset_part
 from gridinv.errors import OptionError
-from gridinv.estimator.engines.learned import LearnedEngine
-from gridinv.estimator.engines.variants import leading_part
-from gridinv.estimator.results.result import Result
+from gridinv.model.result import Result
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.report import drawing
 from gridinv.report.drawing import COLORS, FAINT, plain
@@ -29,7 +29,7 @@ def latent(result: Result, part: str = "Zs", *, ax: Axes | None = None) -> Axes:
     """
     if part not in _TITLES:
         raise OptionError(f"part {part!r} is unknown. Use Zs or Zc.")
-    if result.outcome.knowledge.method == "wls":
+    if result.estimate.params.method == "wls":
         raise OptionError("The method wls has no Zs or Zc. Train with ciirl or dipdnn.")
     ax = drawing.axes(ax, _TITLES[part])
     ax.set(xlabel="First principal axis", ylabel="Second principal axis", xticks=[], yticks=[])
@@ -58,16 +58,16 @@ def encode(result: Result, rows: Indices, part: str) -> tuple[Reals, Indices]:
     Zc is taken under each snapshot's own state and settings, but all in the widest regime, so
     that one code stands for the same injections everywhere.
     """
-    known = result.outcome.knowledge
-    engine = LearnedEngine(leading_part(known), torch.float32, torch.device("cpu"), dense=False)
+    params = result.estimate.params
+    engine = LearnedEngine(subset_part(params), torch.float32, torch.device("cpu"), dense=False)
     ciirl = engine.ciirl
-    used = drawing.used_readings(result, rows)[:, list(known.leading) or slice(None)]
+    used = drawing.used_readings(result, rows)[:, list(params.learned.subset) or slice(None)]
     readings = ciirl.prepare(engine.scaled(used)).values
     cluster = ciirl.clusters.membership(readings).argmax(1).numpy()
     if part == "Zs":
         return ((readings - ciirl.clusters.centre) @ ciirl.clusters.projection).numpy(), cluster
-    at, state = known.grid.layout.controls, result.outcome.answer.state[rows]
-    moved = engine.tensor((result.outcome.y[rows, at] - known.grid.nominal[at])[:, known.moving])
+    at, state = params.grid.layout.controls, result.estimate.answer.state[rows]
+    moved = engine.tensor((result.estimate.y[rows, at] - params.grid.nominal[at])[:, params.moving])
     codes, order = [], np.argsort(state, kind="stable")
     for k in np.unique(state).tolist():
         encoder, these = ciirl.encoder(k, ciirl.widest), torch.from_numpy(state == k)

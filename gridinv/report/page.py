@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gridinv.atomic import check_writable, whole
-from gridinv.estimator.results.result import Result
+from gridinv.model.result import Result
 from gridinv.readings.times import time_order
 from gridinv.report import branches, findings, series
 from gridinv.report.bounds import Limits, voltage_bounds
@@ -83,7 +83,7 @@ def write_report(
         findings=found,
         notes=result.notes,
         plots=_figures(result, violations.worst, limits),
-        model_notes=[*result.grid.notes, *result.outcome.knowledge.notes],
+        model_notes=[*result.grid.notes, *result.estimate.params.notes],
         latent=_latent(result),
     )
     with whole(path) as draft:
@@ -91,20 +91,20 @@ def write_report(
 
 
 def _inputs(result: Result, sources: Mapping[str, object]) -> dict[str, str]:
-    known, time = result.outcome.knowledge, result.time[time_order(result.time)]
+    params, time = result.estimate.params, result.time[time_order(result.time)]
     zone = f" ({time.tz})" if getattr(time, "tz", None) else ""
-    buses = counted(known.grid.labels.get_level_values(0).nunique(), "bus", "buses")
-    read = counted(int(np.isfinite(result.outcome.readings).sum()), "reading")
+    buses = counted(params.grid.labels.get_level_values(0).nunique(), "bus", "buses")
+    read = counted(int(np.isfinite(result.estimate.readings).sum()), "reading")
     rows = {
         "Period": " to ".join(dict.fromkeys([moment(time[0]), moment(time[-1])])) + zone,
-        "Grid": buses if "Grid" in sources else f"{known.grid.name}: {buses}",
-        "Sensors": counted(len(known.sensors), "sensor"),
+        "Grid": buses if "Grid" in sources else f"{params.grid.name}: {buses}",
+        "Sensors": counted(len(params.sensors), "sensor"),
         "Readings": f"{read} in {counted(len(time), 'snapshot')}",
     }
     for what, source in sources.items():
         rows[what] = f"{source}: {rows[what]}" if what in rows else str(source)
-    exact = "taken as exact" if known.uncertainty is None else "allowed its usual errors"
-    return {**rows, "Method": f"{_METHODS[known.method]}. The grid's model is {exact}."}
+    exact = "taken as exact" if params.priors.uncertainty is None else "allowed its usual errors"
+    return {**rows, "Method": f"{_METHODS[params.method]}. The grid's model is {exact}."}
 
 
 def _figures(result: Result, worst: tuple[int, int], limits: Limits) -> Iterator[_Picture]:
@@ -146,7 +146,7 @@ def _figures(result: Result, worst: tuple[int, int], limits: Limits) -> Iterator
 
 def _latent(result: Result) -> list[_Picture]:
     solved = np.count_nonzero(result.status != "failed")
-    if result.outcome.knowledge.method != "ciirl" or solved < _FEWEST_TO_CLUSTER:
+    if result.estimate.params.method != "ciirl" or solved < _FEWEST_TO_CLUSTER:
         return []
     caption = (
         "Each dot is a snapshot. Switching states should lie apart on the left, in the part of "

@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from gridinv.errors import OptionError, listing
-from gridinv.estimator.results.equipment import SURE
-from gridinv.estimator.results.result import Result
+from gridinv.model.result import Result
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.grid import Label
 from gridinv.readings.times import time_order
 from gridinv.report import drawing
 from gridinv.report.bounds import Limits, voltage_bounds
 from gridinv.report.drawing import ALARM, BAND, COLORS, FAINT, GAP_STEPS, INK, plain
+from gridinv.results.equipment import SURE
 
 # More snapshots than this are drawn in stretches, of which there are about half as many.
 _MOST_POINTS = 800
@@ -99,13 +99,13 @@ def bus(
         phase: The default is all of them.
         limits: The lowest and highest voltage allowed, in place of the grid's.
     """
-    grid, outcome = result.grid, result.outcome
+    grid, estimate = result.grid, result.estimate
     bounds, columns = voltage_bounds(grid, limits), _columns(result, bus, phase)
     ax = drawing.axes(ax, f"Voltage at bus {plain(bus)}")
     axis = _TimeAxis(result, ax)
     for name, k in columns.items():
         color, label = drawing.phase_color(grid, name), f"phase {plain(name)}" if name else None
-        vm, half = outcome.vm[:, k], BAND * outcome.vm_std[:, k]
+        vm, half = estimate.vm[:, k], BAND * estimate.vm_std[:, k]
         axis.band(ax, vm - half, vm + half, color=color, alpha=0.22)
         axis.curve(ax, np.fmin, vm, color, label or "estimate")
         if axis.thinned:
@@ -150,7 +150,7 @@ def extremes(result: Result, *, limits: Limits = None, ax: Axes | None = None) -
     ax = drawing.axes(ax, "Lowest and highest voltage on the feeder")
     axis = _TimeAxis(result, ax)
     for name, columns in drawing.by_phase(result.grid).items():
-        color, vm = drawing.phase_color(result.grid, name), result.outcome.vm[:, columns]
+        color, vm = drawing.phase_color(result.grid, name), result.estimate.vm[:, columns]
         low, high = np.fmin.reduce(vm, axis=1), np.fmax.reduce(vm, axis=1)
         axis.band(ax, low, high, color=color, alpha=0.1)
         axis.curve(ax, np.fmin, low, color, f"phase {plain(name)}" if name else "estimate")
@@ -168,7 +168,7 @@ def timeline(result: Result, *, ax: Axes | None = None) -> Axes:
     gives the range of the lane. Where there are many, the commonest domains and busiest controls
     are shown.
     """
-    inferred = result.outcome.knowledge.method == "ciirl"
+    inferred = result.estimate.params.method == "ciirl"
     ax = drawing.axes(
         ax, "Switching states and taps" + ("" if inferred else ", as reported or assumed")
     )

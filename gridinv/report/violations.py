@@ -4,13 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from gridinv.estimator.results.result import Result
-from gridinv.estimator.results.voltages import standard_errors
+from gridinv.model.result import Result
 from gridinv.physics.arrays import Reals
 from gridinv.report.bounds import Bounds, beyond
 from gridinv.report.drawing import moment
 from gridinv.report.durations import TAIL, Clock, periods, span
 from gridinv.report.wording import MOST_ROWS, Finding, Table, counted, percent
+from gridinv.results.voltages import standard_errors
 
 # A violation is likely from the first probability, and worth listing from the second.
 _LIKELY, _POSSIBLE = 0.5, TAIL
@@ -30,7 +30,7 @@ class Violations:
 
     def __init__(self, result: Result, bounds: Bounds) -> None:
         self.result, self.bounds = result, bounds
-        self.vm, self.std = result.outcome.vm, result.outcome.vm_std
+        self.vm, self.std = result.estimate.vm, result.estimate.vm_std
         self.chance = beyond(self.vm, self.std, bounds)
         excess = np.maximum(bounds.low - self.vm, self.vm - bounds.high)
         self.excess = np.nan_to_num(excess, nan=-np.inf, copy=False)
@@ -53,7 +53,7 @@ class Violations:
         rows = np.flatnonzero(total - first > _NEGLIGIBLE)
         if not len(rows):
             return first
-        errors = standard_errors(self.result.outcome, _SAMPLES).T
+        errors = standard_errors(self.result.estimate, _SAMPLES).T
         for row in rows:
             own = np.flatnonzero(self.chance[row] > _NEGLIGIBLE / len(errors))
             vm = self.vm[row, own, None] + self.std[row, own, None] * errors[own]

@@ -8,22 +8,22 @@ import torch
 
 from gridinv.calibration.history import History, calibrate, taught
 from gridinv.calibration.residual import with_residual
-from gridinv.estimator.decoder.inverse import train_inverses
-from gridinv.estimator.engines.answer import Batch
-from gridinv.estimator.engines.hardware import one_thread, plain_torch
-from gridinv.estimator.engines.learned import LearnedEngine
-from gridinv.estimator.engines.variants import is_dense, leading_part
-from gridinv.estimator.knowledge import Knowledge, Method
-from gridinv.estimator.priors.domains import Switching, find_domains, normal_domain, switch_numbers
-from gridinv.estimator.priors.regimes import broad_regime, standard_regimes
-from gridinv.estimator.priors.tolerances import EXACT, Tolerances, Uncertainty
-from gridinv.estimator.screening import Screen
+from gridinv.decoder.inverse import train_inverses
+from gridinv.engines.answer import Batch
+from gridinv.engines.hardware import one_thread, plain_torch
+from gridinv.engines.learned import LearnedEngine
+from gridinv.engines.variants import is_dense, subset_part
+from gridinv.inference.screening import Screen
 from gridinv.jit import Runner
 from gridinv.physics.arrays import Flags, Indices, Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
-from gridinv.training.leading import check_size, leading_note, leading_sensors
+from gridinv.priors.domains import Switching, find_domains, normal_domain, switch_numbers
+from gridinv.priors.loads import broad_load_prior, standard_load_priors
+from gridinv.priors.tolerances import EXACT, Tolerances, Uncertainty
+from gridinv.trained.parameters import Learned, Method, ModelParameters, Priors, SensorStatistics
 from gridinv.training.samples import Samples, rough_readings
+from gridinv.training.subset import check_size, sensor_subset, subset_note
 
 Progress = Callable[[float], None]
 
@@ -48,26 +48,24 @@ def learn(
     tolerances: Tolerances = EXACT,
     history: History | None = None,
     progress: Progress = lambda _: None,
-) -> Knowledge:
+) -> ModelParameters:
     """Calibrate if there is a history, then simulate the grid and learn from that."""
     noise = np.array([sensor.std_dev for sensor in sensors])
     domains, notes = [normal_domain(grid)], list[str]()
-    leading: tuple[int, ...] = ()
+    subset: tuple[int, ...] = ()
     if method != "wls":
         check_size(grid, len(sensors), history is not None)
-        leading = leading_sensors(grid, sensors) if history is None else ()
+        subset = sensor_subset(grid, sensors) if history is None else ()
     if method == "ciirl":
-        domains, notes = find_domains(grid, sensors, states, known, leading)
-    if leading:
-        notes.append(leading_note(len(leading), len(sensors)))
-    regimes = (broad_regime(grid),) if method == "wls" else standard_regimes(grid)
-    blank = np.zeros(len(sensors))
-    filed = Knowledge(
-        grid, tuple(sensors), method, tuple(domains), regimes, noise, blank, blank, blank
-    )
+        domains, notes = find_domains(grid, sensors, states, known, subset)
+    if subset:
+        notes.append(subset_note(len(subset), len(sensors)))
+    load_priors = (broad_load_prior(grid),) if method == "wls" else standard_load_priors(grid)
     pinned = tuple(switch_numbers(grid, known))
-    filed = replace(
-        filed, notes=tuple(notes), pinned=pinned, listed=states is not None, leading=leading
+    priors = Priors(tuple(domains), load_priors, pinned=pinned, listed=states is not None)
+    stats, learned = SensorStatistics.of(noise), Learned(subset=subset)
+    filed = ModelParameters(
+        grid, tuple(sensors), method, priors, stats, learned, notes=tuple(notes)
     )
     trainer = _Trainer(seed, device, np.random.default_rng(seed))
     if method == "wls":
@@ -84,38 +82,38 @@ class _Trainer:
     device: torch.device
     rng: np.random.Generator
 
-    def engine(self, knowledge: Knowledge) -> LearnedEngine:
+    def engine(self, params: ModelParameters) -> LearnedEngine:
         """For a single use, which would not repay the compiling on a CPU."""
-        dense = is_dense(knowledge)
+        dense = is_dense(params)
         device = self.device if dense else torch.device("cpu")
-        engine = LearnedEngine(knowledge, torch.float32, device, dense=dense)
+        engine = LearnedEngine(params, torch.float32, device, dense=dense)
         engine.ciirl.runner = Runner(compiled=device.type != "cpu")
         return engine
 
-    def roughly(self, knowledge: Knowledge) -> Knowledge:
+    def roughly(self, params: ModelParameters) -> ModelParameters:
         """With only each sensor's range."""
-        readings = rough_readings(knowledge, self.rng)
+        readings = rough_readings(params, self.rng)
         if len(readings) < 2:
-            return replace(knowledge, spread=np.full(len(knowledge.sensors), np.inf))
-        return replace(knowledge, typical=readings.mean(0), spread=readings.std(0))
+            return params.with_stats(spread=np.full(len(params.sensors), np.inf))
+        return params.with_stats(typical=readings.mean(0), spread=readings.std(0))
 
     def run(
         self,
-        knowledge: Knowledge,
+        params: ModelParameters,
         tolerances: Tolerances | None,
         progress: Progress = lambda _: None,
         steps: int | None = None,
-    ) -> Knowledge:
+    ) -> ModelParameters:
         """With the inverses and the clusters. `tolerances` is None after a calibration."""
-        knowledge, readings = self._invert(knowledge, progress, steps)
-        knowledge = knowledge if tolerances is None else _tolerant(knowledge, tolerances)
-        return self._cluster(knowledge, readings, _stage(progress, _INVERTED, 1))
+        params, readings = self._invert(params, progress, steps)
+        params = params if tolerances is None else _tolerant(params, tolerances)
+        return self._cluster(params, readings, _stage(progress, _INVERTED, 1))
 
     def _invert(
-        self, knowledge: Knowledge, progress: Progress, steps: int | None
-    ) -> tuple[Knowledge, Reals]:
+        self, params: ModelParameters, progress: Progress, steps: int | None
+    ) -> tuple[ModelParameters, Reals]:
         """Add each state's inverse. Of what is simulated, only the shuffled readings are kept."""
-        samples = Samples(knowledge, self.rng)
+        samples = Samples(params, self.rng)
         inverses = train_inverses(
             samples.networks,
             samples.training,
@@ -127,39 +125,37 @@ class _Trainer:
             more=samples.more(_stage(progress, 0, _SOLVED)),
         )
         typical, spread = samples.range()
-        knowledge = replace(
-            knowledge,
-            typical=typical,
-            spread=spread,
-            noise=np.hypot(knowledge.noise, _RESOLUTION * np.hypot(typical, spread)),
-            inverses=tuple(inverse.tensors() for inverse in inverses),
-        )
-        return knowledge, self.rng.permutation(np.concatenate(samples.readings))
+        noise = np.hypot(params.stats.noise, _RESOLUTION * np.hypot(typical, spread))
+        params = params.with_stats(typical=typical, spread=spread, noise=noise)
+        params = params.with_learned(inverses=tuple(inverse.tensors() for inverse in inverses))
+        return params, self.rng.permutation(np.concatenate(samples.readings))
 
-    def _cluster(self, knowledge: Knowledge, exact: Reals, progress: Progress) -> Knowledge:
+    def _cluster(
+        self, params: ModelParameters, exact: Reals, progress: Progress
+    ) -> ModelParameters:
         """Fit CIIRL's clusters to shuffled readings, which say nothing of where they came from."""
-        own = leading_part(knowledge)
+        own = subset_part(params)
         engine, rng = self.engine(own), self.rng
         errors = engine.decoder.state(0).average_nuisance.readings
-        noisy = exact / own.noise + rng.standard_normal(exact.shape)
+        noisy = exact / own.stats.noise + rng.standard_normal(exact.shape)
         noisy += rng.standard_normal((len(exact), len(errors))) @ errors
-        branches = {branch.kind for branch in knowledge.grid.branches}
+        branches = {branch.kind for branch in params.grid.branches}
         flows = [k for k, sensor in enumerate(own.sensors) if sensor.element_type in branches]
         engine.ciirl.fit(torch.from_numpy(noisy).to(engine.decoder.like.device), progress, flows)
         learned = engine.ciirl.clusters.state_dict()
-        return replace(knowledge, proposal={k: t.to("cpu", copy=True) for k, t in learned.items()})
+        return params.with_learned(proposal={k: t.to("cpu", copy=True) for k, t in learned.items()})
 
 
 def _with_history(
     trainer: _Trainer,
-    filed: Knowledge,
+    filed: ModelParameters,
     tolerances: Tolerances,
     history: History,
     progress: Progress,
-) -> Knowledge:
+) -> ModelParameters:
     """A draft with a linear inverse tells the switching states, if there are several."""
     history = replace(history, width=filed.grid.size)
-    several, rows = len(filed.domains) > 1, history.some_rows()
+    several, rows = len(filed.priors.domains) > 1, history.some_rows()
     draft = trainer.run(filed, tolerances, steps=1) if several else trainer.roughly(filed)
     screened = Screen(draft)(history.values)
     history = replace(history, values=screened.kept)
@@ -170,18 +166,18 @@ def _with_history(
     )
     states[screened.doubtful] = -1
     fit = calibrate(filed, tolerances, history, states, _stage(progress, 0, _CALIBRATED))
-    known = taught(fit, tolerances, states, history.seconds)
+    params = taught(fit, tolerances, states, history.seconds)
     if several and (np.mean(fits) < 1 - _RELABELLED or (states[rows] > 0).mean() > _RELABELLED):
-        draft, right = trainer.run(known, None, steps=1), replace(history, values=fit.right)
+        draft, right = trainer.run(params, None, steps=1), replace(history, values=fit.right)
         before, states[rows] = states.copy(), _tell_states(trainer.engine(draft), right, rows)[0]
         states[screened.doubtful] = -1
         if (states != before)[rows].mean() > _RELABELLED:
             fit = calibrate(filed, tolerances, history, states, lambda _: None)
-        known = taught(fit, tolerances, states, history.seconds)
-    known = trainer.run(known, None, _stage(progress, _CALIBRATED, 1))
+        params = taught(fit, tolerances, states, history.seconds)
+    params = trainer.run(params, None, _stage(progress, _CALIBRATED, 1))
     if tolerances == EXACT:
-        return known
-    return with_residual(known, replace(history, values=fit.right), trainer.seed, trainer.device)
+        return params
+    return with_residual(params, replace(history, values=fit.right), trainer.seed, trainer.device)
 
 
 def _tell_states(draft: LearnedEngine, history: History, rows: Indices) -> tuple[Indices, Flags]:
@@ -199,13 +195,11 @@ def _stage(progress: Progress, start: float, end: float) -> Progress:
     return lambda done: progress(start + (end - start) * done)
 
 
-def _tolerant(known: Knowledge, tolerances: Tolerances) -> Knowledge:
+def _tolerant(params: ModelParameters, tolerances: Tolerances) -> ModelParameters:
     """With the tolerances that hold before any history."""
-    size = np.hypot(known.typical, np.nan_to_num(known.spread, posinf=0))
-    size[[sensor.quantity.is_voltmeter for sensor in known.sensors]] = 1
-    infers_taps = known.method == "ciirl"
-    return replace(
-        known,
-        noise=np.hypot(known.noise, tolerances.gains(known.sensors) * size),
-        uncertainty=Uncertainty.of(known.grid, len(known.sensors), tolerances, infers_taps),
-    )
+    size = np.hypot(params.stats.typical, np.nan_to_num(params.stats.spread, posinf=0))
+    size[[sensor.quantity.is_voltmeter for sensor in params.sensors]] = 1
+    infers_taps = params.method == "ciirl"
+    noise = np.hypot(params.stats.noise, tolerances.gains(params.sensors) * size)
+    uncertainty = Uncertainty.of(params.grid, len(params.sensors), tolerances, infers_taps)
+    return params.with_stats(noise=noise).with_priors(uncertainty=uncertainty)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.priors.domains import unsolvable
-from gridinv.estimator.priors.regimes import Regime
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import Flow, power_flow
+from gridinv.priors.domains import unsolvable
+from gridinv.priors.loads import LoadPrior
+from gridinv.trained.parameters import ModelParameters
 
 # What is left to go is then finer than any sensor. More steps are needed only next to collapse.
 _TOLERANCE_PU, _MOST_STEPS = 1e-5, 30
@@ -35,10 +35,10 @@ class Samples:
             gone through.
     """
 
-    def __init__(self, knowledge: Knowledge, rng: np.random.Generator) -> None:
-        self._knowledge, self._rng = knowledge, rng
-        self.networks = [knowledge.network(k) for k in range(len(knowledge.domains))]
-        self._meters = [Meters(network, knowledge.sensors) for network in self.networks]
+    def __init__(self, params: ModelParameters, rng: np.random.Generator) -> None:
+        self._params, self._rng = params, rng
+        self.networks = [params.network(k) for k in range(len(params.priors.domains))]
+        self._meters = [Meters(network, params.sensors) for network in self.networks]
         states, width = len(self.networks), self.networks[0].variables.size
         total = min(_SNAPSHOTS, _SOLVED_VALUES // width)
         self._count = int(np.clip(total // states, _FEWEST_EACH, _MOST_EACH))
@@ -65,20 +65,20 @@ class Samples:
         return mean, np.sqrt(np.average(variances + (means - mean) ** 2, 0, counts))
 
     def _solve(self, state: int, count: int) -> Flow:
-        return solve_inputs(self.networks[state], draw_inputs(self._knowledge, count, self._rng))
+        return solve_inputs(self.networks[state], draw_inputs(self._params, count, self._rng))
 
     def _read(self, state: int, flow: Flow) -> Flow:
         every = self._meters[0].unwrap(self._meters[state].read(flow.x, flow.y))
         self._moments.append((every.mean(0), every.var(0)))
-        self.readings.append(every[:, list(self._knowledge.leading) or slice(None)])
+        self.readings.append(every[:, list(self._params.learned.subset) or slice(None)])
         return flow
 
 
-def draw_inputs(knowledge: Knowledge, count: int, rng: np.random.Generator) -> Reals:
+def draw_inputs(params: ModelParameters, count: int, rng: np.random.Generator) -> Reals:
     """Shuffled inputs y."""
-    y = _draw_loads(knowledge.regimes, count, rng)
-    positions = y[:, knowledge.grid.layout.controls]
-    for k, setting in zip(knowledge.moving, knowledge.settings, strict=True):
+    y = _draw_loads(params.priors.loads, count, rng)
+    positions = y[:, params.grid.layout.controls]
+    for k, setting in zip(params.moving, params.settings, strict=True):
         if setting.restless:
             moves = np.round(setting.spread * rng.standard_normal(count))
         else:
@@ -89,17 +89,17 @@ def draw_inputs(knowledge: Knowledge, count: int, rng: np.random.Generator) -> R
     return y
 
 
-def _draw_loads(regimes: Sequence[Regime], count: int, rng: np.random.Generator) -> Reals:
-    weights = np.array([regime.weight for regime in regimes])
+def _draw_loads(load_priors: Sequence[LoadPrior], count: int, rng: np.random.Generator) -> Reals:
+    weights = np.array([load_prior.weight for load_prior in load_priors])
     counts = rng.multinomial(count, weights / weights.sum())
-    parts = [regime.sample(n, rng) for regime, n in zip(regimes, counts, strict=True)]
+    parts = [load_prior.sample(n, rng) for load_prior, n in zip(load_priors, counts, strict=True)]
     return rng.permutation(np.concatenate(parts))
 
 
-def rough_readings(knowledge: Knowledge, rng: np.random.Generator) -> Reals:
+def rough_readings(params: ModelParameters, rng: np.random.Generator) -> Reals:
     """A few snapshots' readings. There are none if only Newton's method can solve the grid."""
-    meters = Meters(Network(knowledge.grid), knowledge.sensors)
-    flow = power_flow(meters.network, draw_inputs(knowledge, 32, rng), drawn=True, tolerance=1e-4)
+    meters = Meters(Network(params.grid), params.sensors)
+    flow = power_flow(meters.network, draw_inputs(params, 32, rng), drawn=True, tolerance=1e-4)
     sound = _sound(meters.network, flow)
     sound &= sound.mean() >= _FEWEST_SOLVED
     return meters.read(flow.x[sound], flow.y[sound])

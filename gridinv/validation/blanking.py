@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from gridinv.api import ReadingSource
+from gridinv.engines.answer import Batch
 from gridinv.errors import ReadingError, SensorError, listing
-from gridinv.estimator.engines.answer import Batch
-from gridinv.estimator.model import Model
-from gridinv.estimator.results.result import Result
-from gridinv.estimator.screening import Screened
-from gridinv.estimator.statuses import SUSPECT, Cause
+from gridinv.inference.screening import Screened
+from gridinv.inference.statuses import SUSPECT, Cause
+from gridinv.model.model import Model
+from gridinv.model.result import Result
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.pipeline import block_rows
 from gridinv.readings.timing.reports import Span
@@ -49,8 +49,8 @@ def validate(
     Returns:
         A row for each bus with a voltmeter. `attrs["notes"]` says what was sampled or left out.
     """
-    require_voltmeter(model.knowledge.sensors)
-    meters, notes = Voltmeters(model.knowledge), list[str]()
+    require_voltmeter(model.params.sensors)
+    meters, notes = Voltmeters(model.params), list[str]()
     now, past = _recordings(model, readings, history, skip_unknown, notes, every)
     rows = int(np.clip(_READINGS // len(model.sensors), _FEWEST_ROWS, _MOST_ROWS))
     if len(now) > rows:
@@ -70,7 +70,7 @@ def validate(
         )
     groups = [np.concatenate([meters.channels[bus] for bus in own]) for own in together]
     channels = _compare(model, meters, now, past, groups, progress)
-    names = np.array(model.sensors)[model.knowledge.recorded_as[0]]
+    names = np.array(model.sensors)[model.params.recorded_as[0]]
     table = pd.DataFrame(
         [
             {"sensors": " ".join(sorted(names[own])), **pooled(channels.reindex(own))}
@@ -91,8 +91,8 @@ def blanked(
     skip_unknown: bool = False,
 ) -> pd.DataFrame:
     """As `validate`, on every snapshot, for these groups of voltage sensors. A row a sensor."""
-    known, notes = model.knowledge, list[str]()
-    meters, names = Voltmeters(known), np.array(model.sensors)[known.recorded_as[0]]
+    params, notes = model.params, list[str]()
+    meters, names = Voltmeters(params), np.array(model.sensors)[params.recorded_as[0]]
     place = {str(names[k]): k for k in np.flatnonzero(meters.voltage)}
     if wrong := [repr(name) for group in groups for name in group if name not in place]:
         raise SensorError(f"{listing(wrong)} cannot be blanked. Use some of {listing(place)}.")
@@ -186,8 +186,8 @@ def _mean(values: np.ndarray, counted: np.ndarray) -> Reals:
 
 def _estimate(model: Model, values: Reals, doubtful: np.ndarray, group: Indices) -> list[Reals]:
     """What a group should read, its standard deviation, and whether `suspect` or `failed`."""
-    known, parts = model.knowledge, []
-    column, unit = (part[group] for part in known.recorded_as)
+    params, parts = model.params, []
+    column, unit = (part[group] for part in params.recorded_as)
     for rows in np.array_split(np.arange(len(values)), -(-len(values) // block_rows(model))):
         screened = Screened(values[rows], in_order=False)
         screened.doubt(doubtful[rows], Cause.COLUMNS)

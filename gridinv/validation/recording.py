@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from gridinv.api import ReadingSource, load_readings
+from gridinv.engines.answer import Batch
 from gridinv.errors import ReadingError
-from gridinv.estimator.engines.answer import Batch
-from gridinv.estimator.model import Model
+from gridinv.model.model import Model
 from gridinv.physics.arrays import Flags, Indices, Reals
 from gridinv.readings.times import seconds, time_order
 from gridinv.readings.timing.reports import Span
@@ -38,13 +38,15 @@ class Recording:
         notes: list[str],
         every: Span | None = None,
     ) -> "Recording":
-        known = model.knowledge
-        time, values = load_readings(source, known.sensors, known.grid, skip_unknown, notes, every)
+        params = model.params
+        time, values = load_readings(
+            source, params.sensors, params.grid, skip_unknown, notes, every
+        )
         if not len(values):
             raise ReadingError("The readings have no rows. Give at least one snapshot.")
         order = time_order(time)
         values, at = values[order], seconds(time[order])
-        voltages = values[:, [sensor.quantity.is_voltmeter for sensor in known.sensors]]
+        voltages = values[:, [sensor.quantity.is_voltmeter for sensor in params.sensors]]
         marks = pd.DataFrame(voltages.astype(np.float32)).assign(time=0 if at is None else at)
         screened = model.estimator.screen(Batch(values), at)[1]
         notes += screened.notes

@@ -8,11 +8,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
 from gridinv.errors import SensorError
-from gridinv.estimator.knowledge import Knowledge
 from gridinv.physics.arrays import Flags, Indices, Reals
 from gridinv.physics.grid import Label
 from gridinv.physics.sensors import Locator, Sensor
 from gridinv.physics.topology import edges
+from gridinv.trained.parameters import ModelParameters
 
 
 def require_voltmeter(sensors: Sequence[Sensor]) -> None:
@@ -28,12 +28,12 @@ class Voltmeters:
         channels: The sensors at each bus.
     """
 
-    def __init__(self, known: Knowledge) -> None:
-        grid = known.grid
-        self.voltage: Flags = np.array([s.quantity.is_voltmeter for s in known.sensors])
+    def __init__(self, params: ModelParameters) -> None:
+        grid = params.grid
+        self.voltage: Flags = np.array([s.quantity.is_voltmeter for s in params.sensors])
         locator, found = Locator(grid), defaultdict(list)
         for k in np.flatnonzero(self.voltage):
-            found[grid.nodes[locator.view(known.sensors[k]).node].bus].append(k)
+            found[grid.nodes[locator.view(params.sensors[k]).node].bus].append(k)
         self.channels: dict[Label, Indices] = {bus: np.array(own) for bus, own in found.items()}
         self._number = {bus: k for k, bus in enumerate(dict.fromkeys(n.bus for n in grid.nodes))}
         bus_of = np.array([self._number[node.bus] for node in grid.nodes])

@@ -8,16 +8,16 @@ from gridinv.benchmark.layouts import load_meters
 from gridinv.benchmark.peers import pandapower_for, power_grid_model_for
 from gridinv.benchmark.peers.problem import Problem
 from gridinv.benchmark.tables import Skipped
-from gridinv.estimator.priors.regimes import broad_regime
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.sensors import Sensor
 from gridinv.physics.wls import WLS
+from gridinv.priors.loads import broad_load_prior
 from tests.toy import toy_grid
 
 
 def assert_solves_as_wls(subject, peer, *settings, atol=1e-7):
-    values, usual = subject.bulk(3).values, broad_regime(subject.grid)
+    values, usual = subject.bulk(3).values, broad_load_prior(subject.grid)
     spread = usual.spread
     spread[subject.grid.layout.sources] = np.inf
     meters = Meters(Network(subject.grid), subject.sensors)
@@ -56,7 +56,7 @@ def test_the_stand_in_for_an_unbalanced_feeder_is_as_large_and_solved_in_three_p
 
 def test_a_meter_is_merged_with_its_pseudo_measurement_by_inverse_variance():
     grid = toy_grid()
-    mean, spread = broad_regime(grid).mean[0], broad_regime(grid).spread[0]
+    mean, spread = broad_load_prior(grid).mean[0], broad_load_prior(grid).spread[0]
     problem = Problem(grid, [Sensor("p", "p", "load", 1, spread)])
     assert problem.loads(np.array([[1.0]]))[0, 0] == pytest.approx((1 + mean) / 2)
     assert problem.load_std[0] == pytest.approx(spread / 2**0.5)

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +9,7 @@ from gridinv.benchmark.layouts import load_meters, multiplied, sparse_sensors
 from gridinv.benchmark.parts.shifts import purity
 from gridinv.benchmark.tables import Barred, Table
 from gridinv.benchmark.variants import Pipeline
-from gridinv.estimator.model import Model
+from gridinv.model.model import Model
 from gridinv.simulation import Scenario, solve_batched
 from tests.toy import toy_grid, toy_sensors
 
@@ -74,12 +73,14 @@ def test_purity_by_hand():
 
 def test_without_physics_the_voltages_are_the_learned_inverses(toy, toy_model):
     """Shifting the inverse's voltages moves that variant alone."""
-    known, trial = toy_model.knowledge, toy.trial()
-    shift = np.zeros(len(known.inverses[0]["offset"]))
+    params, trial = toy_model.params, toy.trial()
+    shift = np.zeros(len(params.learned.inverses[0]["offset"]))
     shift[-14:-7] = 0.05
-    inverses = tuple(t | {"offset": t["offset"] + t["offset"].new(shift)} for t in known.inverses)
+    inverses = tuple(
+        t | {"offset": t["offset"] + t["offset"].new(shift)} for t in params.learned.inverses
+    )
     sound = Pipeline(toy_model)
-    spoiled = Pipeline(Model(replace(known, inverses=inverses), toy_model._device))
+    spoiled = Pipeline(Model(params.with_learned(inverses=inverses), toy_model._device))
     np.testing.assert_allclose(spoiled.whole(trial), sound.whole(trial), atol=1e-6)
     moved = spoiled.without_physics(trial) - sound.without_physics(trial)
     np.testing.assert_allclose(moved[:, :7], 0.05, atol=1e-3)

@@ -5,14 +5,14 @@ import numpy as np
 from gridinv.benchmark.trial import Trial
 from gridinv.calibration.findings import corrections
 from gridinv.calibration.history import History, calibrate
-from gridinv.estimator.corrections import correction_table
-from gridinv.estimator.knowledge import Knowledge
-from gridinv.estimator.priors.domains import normal_domain
-from gridinv.estimator.priors.regimes import standard_regimes
-from gridinv.estimator.priors.tolerances import Tolerances, grid_errors, incidence
 from gridinv.physics.parameters import Places, corrected, is_line
+from gridinv.priors.domains import normal_domain
+from gridinv.priors.loads import standard_load_priors
+from gridinv.priors.tolerances import Tolerances, grid_errors, incidence
 from gridinv.readings.times import minutes, seconds
 from gridinv.simulation import make_scenario, noisy, solve_batched
+from gridinv.trained.corrections import correction_table
+from gridinv.trained.parameters import ModelParameters, Priors, SensorStatistics
 
 
 def with_line_errors(grid, seed):
@@ -31,8 +31,8 @@ def recorded(grid, sensors, count=480, seed=0, **scenario):
 def findings(grid, sensors, readings):
     """The corrections that are at least 95% sure, in the normal switching state."""
     noise = np.array([sensor.std_dev for sensor in sensors])
-    priors, blank = ((normal_domain(grid),), standard_regimes(grid)), 0 * noise
-    filed = Knowledge(grid, tuple(sensors), "ciirl", *priors, noise, blank, blank, blank)
+    priors = Priors((normal_domain(grid),), standard_load_priors(grid))
+    filed = ModelParameters(grid, tuple(sensors), "ciirl", priors, SensorStatistics.of(noise))
     values = readings.to_numpy() * [sensor.scale for sensor in sensors]
     history = History(values, seconds(readings.index), minutes(readings.index))
     fit = calibrate(filed, Tolerances(), history, np.zeros(len(values), int), lambda _: None)

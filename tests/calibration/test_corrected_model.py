@@ -139,16 +139,16 @@ def test_what_the_physics_misses_is_learned_and_dipdnn_gains_only_where_it_is_cu
 
     def learned(readings):
         history = History(readings.to_numpy(), None, np.zeros(len(readings), dtype=int))
-        return candidates(known, history, 0, torch.device("cpu"))
+        return candidates(params, history, 0, torch.device("cpu"))
 
-    known, past = replace(corrected.knowledge, wiring=None), recorded(TRUE, SENSORS, 1344).readings
+    params, past = replace(corrected.params, wiring=None), recorded(TRUE, SENSORS, 1344).readings
     linear, deep = learned(past).values()
     assert deep.error > 0.97 * linear.error
     linear, deep = learned(sagging(past)).values()
     assert deep.error < 0.97 * linear.error < 0.97
     errors = []
     for residual in ({}, deep.tensors):
-        model = gridinv.Model(replace(known, residual=residual), torch.device("cpu"))
+        model = gridinv.Model(params.with_learned(residual=residual), torch.device("cpu"))
         result = model.estimate(day.readings.assign(v4=np.nan))
         errors.append((result.expected["v4"] - sagging(day.readings)["v4"]).pow(2).mean() ** 0.5)
     assert errors[1] < 0.9 * errors[0]

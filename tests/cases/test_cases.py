@@ -12,7 +12,7 @@ from gridinv.adapters import cases
 from gridinv.adapters.cases import list_cases, load_grid, open_case, sensor_file
 from gridinv.errors import GridError, SensorError
 from gridinv.physics.sensors import Sensor
-from gridinv.physics.topology import state_name
+from gridinv.physics.topology import topology_name
 from gridinv.simulation import Scenario, make_scenario, solve_batched
 from tests.cases.nets import everything, substation
 
@@ -66,7 +66,7 @@ def test_the_shifts_of_ieee123(ieee123, shift, state, moved):
     grid = ieee123.grid
     scenario = make_scenario(grid, 1, seed=0, shift=shift, named=ieee123.shifts)
     steps = (scenario.y[0] - grid.nominal)[grid.layout.controls]
-    assert state_name(grid, scenario.closed[0]) == state
+    assert topology_name(grid, scenario.closed[0]) == state
     assert {d.name: step for d, step in zip(grid.controls, steps, strict=True) if step} == moved
 
 

@@ -14,9 +14,9 @@ import gridinv
 from gridinv import api
 from gridinv.cli import cache
 from gridinv.cli.estimate.summary import summary
-from gridinv.estimator.results.voltages import unbalance_std_percent
 from gridinv.physics.derived.unbalance import unbalance_percent
 from gridinv.report import findings
+from gridinv.results.voltages import unbalance_std_percent
 from gridinv.simulation import SHIFTS
 from gridinv.summary import RunSummary
 
@@ -320,7 +320,7 @@ def test_the_error_bar_of_an_unbalance_is_the_size_of_its_errors():
     result = model.estimate(day.readings)
     true = unbalance_percent(model.grid.labels, day.vm_pu.to_numpy(), day.va_degree.to_numpy())[1]
     error = (result.unbalance_percent - true).iloc[:, -1]
-    stated = unbalance_std_percent(result.outcome.take(np.array([40])), error.name)
+    stated = unbalance_std_percent(result.estimate.take(np.array([40])), error.name)
     assert stated / 3 < (error**2).mean() ** 0.5 < 1.5 * stated
 
 

@@ -181,7 +181,7 @@ def test_many_sensors_away_for_long_give_the_answers_of_gaps(model, day):
 
 
 def cut(result, rows):
-    return result.outcome.take(rows), result.time[rows]
+    return result.estimate.take(rows), result.time[rows]
 
 
 def test_a_blackout_is_not_an_estimate(model, day):

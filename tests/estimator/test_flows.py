@@ -10,16 +10,16 @@ from numpy.testing import assert_allclose
 
 import gridinv
 from gridinv.errors import OptionError
-from gridinv.estimator.model import Model
-from gridinv.estimator.priors.domains import lone_domain
-from gridinv.estimator.priors.regimes import broad_regime
 from gridinv.io.sensors import sensor_table
+from gridinv.model.model import Model
 from gridinv.physics.grid import GROUND, Grid, Load, Node, Source
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
 from gridinv.physics.sensors import Sensor
-from gridinv.physics.topology import State
+from gridinv.physics.topology import Topology
+from gridinv.priors.domains import lone_domain
+from gridinv.priors.loads import broad_load_prior
 from tests.toy import line, toy_grid, toy_sensors
 
 Z = 0.004 + 0.006j
@@ -45,7 +45,7 @@ def wls(sensors):
 @pytest.fixture(scope="module")
 def truth():
     grid, rng = star(), np.random.default_rng(0)
-    v = power_flow(Network(grid), broad_regime(grid).sample(1500, rng)).x
+    v = power_flow(Network(grid), broad_load_prior(grid).sample(1500, rng)).x
     first, second = np.transpose(ENDS)
     current = (v[:, first] - v[:, second]) / Z
     power = v[:, first] * current.conj()
@@ -120,8 +120,8 @@ def test_a_branch_that_is_out_carries_nothing(exact_grid):
     flow, meters = power_flow(network, y), Meters(network, sensors)
     readings = pd.DataFrame(meters.read(flow.x, flow.y), columns=[s.name for s in sensors])
     model = gridinv.train(toy_grid(), sensor_table(sensors), method="wls", exact_grid=exact_grid)
-    domain = lone_domain(model.grid, State.of(model.grid.closed, (4,)))
-    result = Model(replace(model.knowledge, domains=(domain,)), torch.device("cpu")).estimate(
+    domain = lone_domain(model.grid, Topology.of(model.grid.closed, (4,)))
+    result = Model(model.params.with_priors(domains=(domain,)), torch.device("cpu")).estimate(
         readings
     )
     for table in (result.branch_p_mw, result.branch_i_std_ka, result.losses_mw):

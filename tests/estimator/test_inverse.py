@@ -7,13 +7,13 @@ import safetensors.torch
 import torch
 
 from gridinv.adapters.cases import load_grid
+from gridinv.decoder.inverse import Inverse, train_inverses
+from gridinv.decoder.modes import Modes, solutions
 from gridinv.errors import GridError
-from gridinv.estimator.decoder.inverse import Inverse, train_inverses
-from gridinv.estimator.decoder.modes import Modes, solutions
-from gridinv.estimator.priors.regimes import standard_regimes
 from gridinv.physics.grid import GROUND, Grid, Load, Node, Source
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
+from gridinv.priors.loads import standard_load_priors
 from gridinv.simulation import make_scenario
 from tests.toy import line, toy_grid
 
@@ -23,7 +23,9 @@ GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(
 def wide_flow(network, count, seed):
     """Snapshots from every regime, with the taps and capacitors moved."""
     rng, at = np.random.default_rng(seed), network.grid.layout
-    y = np.vstack([r.sample(int(count * r.weight), rng) for r in standard_regimes(network.grid)])
+    y = np.vstack(
+        [r.sample(int(count * r.weight), rng) for r in standard_load_priors(network.grid)]
+    )
     y[:, at.taps] += rng.integers(-6, 7, y[:, at.taps].shape)
     y[:, at.capacitors] = rng.integers(0, 2, y[:, at.capacitors].shape)
     return power_flow(network, y, drawn=True)

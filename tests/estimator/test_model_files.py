@@ -13,10 +13,10 @@ from safetensors.torch import load_file, save_file
 
 import gridinv
 from gridinv.errors import ModelError, OutputError
-from gridinv.estimator.storage.codec import digest
-from gridinv.estimator.storage.modelfile import write_records
-from gridinv.estimator.storage.schema import FORMAT_VERSION, RECORDS
 from gridinv.io.sensors import sensor_table
+from gridinv.trained.codec import digest
+from gridinv.trained.modelfile import write_records
+from gridinv.trained.schema import FORMAT_VERSION, PARTS, RECORDS
 from tests.estimator.trials import trial, with_gaps
 from tests.toy import toy_grid, toy_sensors
 
@@ -168,7 +168,9 @@ def test_there_are_stored_files_of_the_present_format():
 
 
 def test_the_schema_has_a_key_for_every_field_that_a_trained_model_holds():
-    only_found_by_the_search = {"Domain": {"cut", "rivals"}}
+    only_while_estimating = {"Domain": {"cut", "rivals"}, "Knowledge": {"controls", *PARTS}}
     for tag, (kind, attributes) in RECORDS.items():
-        names = getattr(kind, "_fields", None) or [own.name for own in fields(kind)]
-        assert set(names) - set(attributes.values()) == only_found_by_the_search.get(tag, set())
+        names = list(getattr(kind, "_fields", None) or [own.name for own in fields(kind)])
+        if tag == "Knowledge":
+            names += [f"{part}.{own.name}" for part in PARTS for own in fields(PARTS[part])]
+        assert set(names) - set(attributes.values()) == only_while_estimating.get(tag, set())

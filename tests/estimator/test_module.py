@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 
 import gridinv
 from gridinv.errors import OptionError, ReadingError
-from gridinv.estimator.screening import possible_range
+from gridinv.inference.screening import possible_range
 from gridinv.io.sensors import sensor_table
 from tests.estimator.trials import fresh, mixed, trial
 from tests.toy import toy_grid, toy_sensors
@@ -100,7 +100,7 @@ def test_a_rejected_reading_leaves_the_gradients_that_a_gap_would(ieee123_model)
 
 def test_gross_errors_within_range_leave_every_gradient_finite(ieee123_model):
     """These pass the check of range, so they reach CIIRL and make some of its passes diverge."""
-    low, high = possible_range(ieee123_model.knowledge)
+    low, high = possible_range(ieee123_model.params)
     edges = torch.tensor(np.stack([low + 0.01, high - 0.01]))
     cases = list(product(combinations(range(14, 30), 2), product((0, 1), repeat=2)))
     x = torch.tensor(trial(ieee123_model, "none", 30).readings.values[0]).repeat(len(cases) + 2, 1)

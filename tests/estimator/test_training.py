@@ -7,9 +7,9 @@ import torch
 
 import gridinv
 from gridinv.errors import OptionError, ReadingError
-from gridinv.estimator.storage.codec import digest, encode
 from gridinv.io.sensors import sensor_table
 from gridinv.simulation import make_scenario, noisy, solve_batched
+from gridinv.trained.codec import digest, encode
 from tests.estimator.trials import trial
 from tests.toy import toy_grid, toy_sensors
 
@@ -64,7 +64,7 @@ def test_a_seed_decides_the_model_and_the_callers_random_numbers_are_left_alone(
     again = gridinv.train(
         *TOY, method="dipdnn", exact_grid=True, device="cpu", progress=shares.append
     )
-    assert digest(encode(again.knowledge)) == digest(encode(shared.knowledge))
+    assert digest(encode(again.params)) == digest(encode(shared.params))
     assert torch.get_rng_state().equal(before)
     assert shares == sorted(shares) and shares[0] >= 0 and shares[-1] == pytest.approx(1)
 

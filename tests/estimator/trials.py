@@ -8,14 +8,14 @@ import torch
 
 from gridinv.adapters.cases import list_cases, open_case
 from gridinv.benchmark.trial import Trial
-from gridinv.estimator.model import Model
+from gridinv.model.model import Model
 from gridinv.simulation import OUTSIDE, make_scenario, noisy, solve_batched, solve_outside
 
 
 @cache
 def trial(model, shift="none", count=400, *, step=49, seed=4321, by_case=False):
     """The truth is from the batched power flow, or `by_case` from pandapower or OpenDSS."""
-    grid, sensors = model.grid, model.knowledge.sensors
+    grid, sensors = model.grid, model.params.sensors
     named = list_cases()[grid.case].shifts if grid.case else None
     inside = "none" if shift in OUTSIDE else shift
     scenario = make_scenario(grid, count, seed=seed, shift=inside, named=named, step=step)
@@ -41,7 +41,7 @@ def apart(first, second):
 
 
 def fresh(model):
-    return Model(model.knowledge, torch.device("cpu"))
+    return Model(model.params, torch.device("cpu"))
 
 
 def mixed(model, gaps, each=100):

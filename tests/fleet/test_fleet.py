@@ -93,7 +93,7 @@ def test_a_killed_worker_loses_nothing_and_a_killer_fails_alone(folder, cluster)
         client.wait_for_workers(1)
         client.unregister_worker_plugin("deaths")
     assert len(list(folder.glob("*.death"))) == 2
-    assert table.outcome.tolist() == ["error", "done", "done"]
+    assert table.estimate.tolist() == ["error", "done", "done"]
     assert "worker died" in table.message["killer"]
     assert voltages(folder, "unlucky").equals(voltages(folder, "bystander"))
     assert not list(folder.glob("out/*/.*.part"))
@@ -102,7 +102,7 @@ def test_a_killed_worker_loses_nothing_and_a_killer_fails_alone(folder, cluster)
 def test_a_second_run_redoes_only_what_changed(folder, cluster, simulated):
     def state():
         row = run(folder, cluster).loc["own"]
-        return row.outcome, row.model, row.snapshots
+        return row.estimate, row.model, row.snapshots
 
     header = "name,case,sensors,measurements,method,dayfirst\n"
     (folder / "manifest.csv").write_text(f"{header}own,grid.json,sensors.csv,readings.csv,wls,\n")
@@ -185,13 +185,13 @@ def test_bad_feeders_do_not_stop_the_others(folder, cluster, simulated):
     good = ["learned,ieee8,scada,readings.csv,,yes,", "untested,IEEE8,AMI,,wls,,"]
     header = "name,case,sensors,measurements,method,smooth,model"
     table = run(folder, cluster, "\n".join([header, *bad, *good]))
-    assert table.outcome.tolist() == ["error"] * len(bad) + ["done"] * 2
+    assert table.estimate.tolist() == ["error"] * len(bad) + ["done"] * 2
     for message, culprit in zip(table.message, bad.values(), strict=False):
         assert culprit in message
     assert np.allclose(voltages(folder, "learned"), simulated.vm_pu, atol=4e-3)
     assert gridinv.load_model(folder / "out" / "learned" / "model.safetensors").method == "ciirl"
     assert len(gridinv.load_model(folder / "out" / "untested" / "model.safetensors").sensors) > 8
-    assert pd.read_csv(folder / "out" / "fleet.csv").outcome.tolist() == table.outcome.tolist()
+    assert pd.read_csv(folder / "out" / "fleet.csv").estimate.tolist() == table.estimate.tolist()
 
 
 def test_the_history_is_read_as_the_readings_are(folder, monkeypatch):
@@ -288,7 +288,7 @@ def test_folders_of_readings_are_compared_by_content(folder, simulated):
     row = work("", "yes", "4")
     assert (row["snapshots"], row["model"]) == (9, "reused")
     assert work("no", "yes", "5")["model"] == "trained"
-    assert gridinv.load_model(folder / "out/a/model.safetensors").knowledge.uncertainty
+    assert gridinv.load_model(folder / "out/a/model.safetensors").params.priors.uncertainty
     with pytest.raises(gridinv.GridinvError, match="exact_grid is 'maybe'"):
         work("maybe", "yes", "6")
     with pytest.raises(gridinv.GridinvError, match="among the measurements"):
@@ -306,7 +306,7 @@ def test_a_row_may_gather_telemetry_in_a_zone_with_tolerances_and_profiles(folde
     (folder / "p.csv").write_text("time,load.0\n2020-01-01 00:00,0.3\n2020-01-01 01:00,0.3\n")
     assert work("1")["snapshots"] == 4
     assert str(pd.read_parquet(folder / "a/estimates.parquet").time[0]).endswith("+09:00")
-    assert gridinv.load_model(folder / "a/model.safetensors").knowledge.uncertainty
+    assert gridinv.load_model(folder / "a/model.safetensors").params.priors.uncertainty
     assert work("2")["outcome"] == "skipped"
     (folder / "p.csv").write_text("time,load.99\n2025-05-05,0.3\n")
     for name, options in {

@@ -14,13 +14,13 @@ from gridinv.benchmark.calibration.draws import with_line_errors
 from gridinv.benchmark.placement import against_chance, report_cost, with_errors
 from gridinv.cli import commands
 from gridinv.errors import OptionError
-from gridinv.estimator.priors.tolerances import EXACT, Tolerances
 from gridinv.io.sensors import sensor_table
 from gridinv.physics.grid import Node
 from gridinv.physics.sensors import Sensor
 from gridinv.placement.posterior import Covariance
 from gridinv.placement.search import Outlook, plan
 from gridinv.placement.sites import open_sites
+from gridinv.priors.tolerances import EXACT, Tolerances
 from tests.toy import line, toy_grid, toy_sensors
 
 HEAD = toy_sensors()[:1] + toy_sensors()[6:8]  # the voltage, P and Q at the source

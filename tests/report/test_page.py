@@ -17,15 +17,15 @@ from scipy.special import ndtr
 
 import gridinv
 from gridinv.errors import OptionError
-from gridinv.estimator.priors.regimes import broad_regime
-from gridinv.estimator.results.outages import COLUMNS as OUTAGES
 from gridinv.io.sensors import sensor_table
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
+from gridinv.priors.loads import broad_load_prior
 from gridinv.report import branches, findings, page, write_report
 from gridinv.report.bounds import voltage_bounds
 from gridinv.report.durations import Clock
 from gridinv.report.violations import Violations
+from gridinv.results.outages import COLUMNS as OUTAGES
 from tests.estimator.test_flows import SENSORS, star
 from tests.toy import toy_grid, toy_sensors
 
@@ -93,7 +93,7 @@ def test_the_time_beyond_a_limit_counts_what_is_only_possible():
     """Of two spurs with no meters, either may sag, though neither is ever likely to."""
     grid = replace(star(), loads=star().loads[:2])
     sensors = sensor_table(SENSORS[:1])
-    flow = power_flow(Network(grid), broad_regime(grid).sample(2000, np.random.default_rng(0)))
+    flow = power_flow(Network(grid), broad_load_prior(grid).sample(2000, np.random.default_rng(0)))
     vm = abs(flow.x[:, :6]) - abs(flow.x[:, :1]) + 1
     model = gridinv.train(grid, sensors.assign(std_dev=1e-5), method="wls", exact_grid=True)
     time = pd.date_range("2025-01-01", periods=200, freq="h")

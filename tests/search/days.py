@@ -19,6 +19,6 @@ def day_with(model, closed=None, steps=0, during=DURING, seed=7):
 
 
 def solved(model, scenario, seed=5):
-    grid, sensors = model.grid, model.knowledge.sensors
+    grid, sensors = model.grid, model.params.sensors
     truth = solve_batched(grid, sensors, scenario)
     return Trial(grid, sensors, truth, noisy(truth, sensors, seed).to_numpy())

@@ -1,7 +1,5 @@
 """Profiles as priors, against the simulated truth."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,7 +34,7 @@ def test_a_history_teaches_what_a_silent_meter_would_read_at_that_hour(train_onc
     grid, sensors = toy_grid(), toy_sensors()
     readings = recorded(grid, sensors, 2016).readings
     model = train_once(grid, sensor_table(sensors), exact_grid=True, history=readings.iloc[:1344])
-    plain = Model(replace(model.knowledge, pattern=None), torch.device("cpu"))
+    plain = Model(model.params.with_priors(pattern=None), torch.device("cpu"))
     later = readings.iloc[1344:]
     taught, untaught = (
         (own.estimate(later[["v0"]]).expected["p0"] - later["p0"]).std() for own in (model, plain)

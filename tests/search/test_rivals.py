@@ -49,7 +49,7 @@ def test_a_flow_that_an_outage_makes_small_does_not_rule_it_out(train_once, sile
 def test_a_fall_on_two_feeders_at_once_is_no_outage(train_once):
     model = forked(train_once)
     scenario, at = make_scenario(model.grid, 96, seed=5), model.grid.layout
-    grid, sensors = model.grid, [own for own in model.knowledge.sensors if own.name != "v4"]
+    grid, sensors = model.grid, [own for own in model.params.sensors if own.name != "v4"]
     blind = train_once(grid, sensor_table(sensors), exact_grid=True, method="wls")
     suspect = []
     for falling in ([3], [0, 1, 2, 3]):

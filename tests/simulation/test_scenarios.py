@@ -6,7 +6,7 @@ from scipy.stats import skew
 
 from gridinv.errors import LimitError, OptionError
 from gridinv.physics.grid import GROUND, Load, Switch
-from gridinv.physics.topology import state_name
+from gridinv.physics.topology import topology_name
 from gridinv.simulation import (
     make_scenario,
     noisy,
@@ -72,7 +72,7 @@ def test_solar_and_chargers_come_to_two_buses_in_five(shift, lowest, highest):
 
 def test_equipment_is_chosen_or_pinned():
     everything = make_scenario(GRID, 1, seed=0, shift="all")
-    assert state_name(GRID, everything.closed[0]) == "4-6 closed, 2-3 open"
+    assert topology_name(GRID, everything.closed[0]) == "4-6 closed, 2-3 open"
     assert everything.y[0, AT.controls].tolist() == [0, 0]
     pinned = make_scenario(GRID, 1, seed=0, shift="taps", named={"taps": {"move": {"RG": 5}}})
     assert pinned.y[0, AT.controls].tolist() == [7, 1]

@@ -153,7 +153,7 @@ def test_check_and_validate_take_every(run, model, feed):  # noqa: F811
     lines = feed.melt(var_name="name", ignore_index=False).dropna()
     lines.index += pd.to_timedelta(np.arange(len(lines)) % 7, "s")
     lines.to_csv("long.csv")
-    case = toy_grid(), sensor_table(model.knowledge.sensors), "long.csv"
+    case = toy_grid(), sensor_table(model.params.sensors), "long.csv"
     assert gridinv.check(*case, method="wls", every="15min").snapshots == 40
     assert "--every 15min" in "".join(gridinv.check(*case, method="wls").notes)
     model.save("m.safetensors")

@@ -10,15 +10,15 @@ import torch
 import gridinv
 from gridinv import limits
 from gridinv.benchmark.layouts import load_meters, multiplied, scada_sensors
+from gridinv.engines import variants
+from gridinv.engines.hardware import thread_pools
 from gridinv.errors import LimitError, OptionError
-from gridinv.estimator.engines import variants
-from gridinv.estimator.engines.hardware import thread_pools
-from gridinv.estimator.priors import domains
-from gridinv.estimator.priors.regimes import broad_regime
 from gridinv.io.sensors import sensor_table
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.wls import WLS, tangent
+from gridinv.priors import domains
+from gridinv.priors.loads import broad_load_prior
 from gridinv.report.latent import encode
 from gridinv.training import leading, samples
 from tests.estimator.trials import apart, fresh, trial, with_gaps
@@ -41,7 +41,7 @@ def metered():
 def test_many_readings_are_all_used_and_changes_are_still_found(metered, shift):
     own = trial(metered, shift, 100)
     result = metered.estimate(own.readings)
-    assert len(metered.knowledge.leading) == 10 and "10 of them" in " ".join(metered.notes)
+    assert len(metered.params.learned.subset) == 10 and "10 of them" in " ".join(metered.notes)
     ratio = own.score(result).over(own.informed)
     assert ratio.va_degree < 1.2 and ratio.vm_pu < 1.7  # only the yardstick is told the tap
     assert min(own.covered(result)) > 88 and (result.status == "ok").mean() > 0.95
@@ -50,8 +50,8 @@ def test_many_readings_are_all_used_and_changes_are_still_found(metered, shift):
 
 
 def test_a_gross_error_is_rejected_in_a_sensor_that_ciirl_does_not_read(metered):
-    known, own = metered.knowledge, trial(metered, "none", 100)
-    k = next(k for k in np.flatnonzero(known.voltmeters) if k not in known.leading)
+    params, own = metered.params, trial(metered, "none", 100)
+    k = next(k for k in np.flatnonzero(params.voltmeters) if k not in params.learned.subset)
     readings = own.readings.copy()
     readings.iloc[::10, k] += 0.05
     result = metered.estimate(readings)
@@ -63,7 +63,7 @@ def test_a_gross_error_is_rejected_in_a_sensor_that_ciirl_does_not_read(metered)
 def test_the_leading_sensors_may_be_absent(metered, absent):
     own = trial(metered, "none", 100)
     readings = own.readings.copy()
-    readings.iloc[:, list(metered.knowledge.leading[absent])] = np.nan
+    readings.iloc[:, list(metered.params.learned.subset[absent])] = np.nan
     result = metered.estimate(readings)
     assert own.score(result).vm_pu < 0.003 and min(own.covered(result)) > 85
 
@@ -92,7 +92,7 @@ def test_the_sparse_decoder_answers_as_the_dense_one(toy_model, monkeypatch):
 
 
 def test_gaps_among_many_readings_are_as_among_few(metered, monkeypatch):
-    usual, meters = broad_regime(toy_grid()), Meters(Network(toy_grid()), SENSORS)
+    usual, meters = broad_load_prior(toy_grid()), Meters(Network(toy_grid()), SENSORS)
     values = with_gaps(trial(metered, "none", 100).readings[:12], 0.2).to_numpy()
     few = WLS(meters, usual.mean, usual.spread).solve(values)
     monkeypatch.setattr(tangent, "_EXACT_VALUES", 0)

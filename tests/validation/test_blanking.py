@@ -91,7 +91,7 @@ def test_bad_input_is_named(toy_model, days):
 
 def test_neighbours_are_not_blanked_together():
     net = gridinv.load_grid("ieee123")
-    meters = Voltmeters(gridinv.train(net, "ami", method="wls").knowledge)
+    meters = Voltmeters(gridinv.train(net, "ami", method="wls").params)
     groups = meters.apart(list(meters.channels), 8)
     assert sorted(bus for group in groups for bus in group) == sorted(meters.channels)
     ends = [{net.nodes[k].bus for k in branch.nodes} for branch in net.branches]

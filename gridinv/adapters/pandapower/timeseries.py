@@ -17,10 +17,10 @@ from pandapower.control.basic_controller import Controller
 
 from gridinv.adapters.pandapower.timeseries_sensors import NetSensors
 from gridinv.errors import GridError, OptionError, ReadingError, listing
-from gridinv.estimator.model import Model, Snapshot
-from gridinv.estimator.statuses import STATUS_CODES
-from gridinv.estimator.tracker import Tracker
+from gridinv.inference.statuses import STATUS_CODES
 from gridinv.io.sensors import read_sensors
+from gridinv.model.model import Model, Snapshot
+from gridinv.model.tracker import Tracker
 from gridinv.physics.arrays import Reals
 from gridinv.readings.timing.gather import seconds_of
 from gridinv.readings.timing.reports import SECOND, Span, span_of
@@ -58,7 +58,7 @@ class _Run:
             )
         self.snapshot: Snapshot | None = None
         self._model = model
-        self._scale = np.array([sensor.scale for sensor in model.knowledge.sensors])
+        self._scale = np.array([sensor.scale for sensor in model.params.sensors])
         self._buses, self._rows = pd.Index([]), np.zeros(0, dtype=int)
 
     def __call__(self, net: Any, **options: Any) -> None:
@@ -174,7 +174,7 @@ class SimulatedRun(_Run):
         # run_timeseries reuses the admittance matrices only for a function named runpp.
         self.__name__ = getattr(flow, "__name__", "flow")
         self._flow, self._random = flow, np.random.default_rng(whole_number("seed", seed, 0))
-        sensors = model.knowledge.sensors
+        sensors = model.params.sensors
         self._std_dev = np.array([s.std_dev * (not s.quantity.is_position) for s in sensors])
         self._sensors: NetSensors | None = None
 
@@ -185,7 +185,7 @@ class SimulatedRun(_Run):
         if not (net["converged"] or net["OPF_converged"]):
             raise pp.LoadflowNotConverged("The power flow that gives the truth did not converge.")
         if self._sensors is None or self._sensors.net is not net:
-            self._sensors = NetSensors(self._model.grid, net, self._model.knowledge.sensors)
+            self._sensors = NetSensors(self._model.grid, net, self._model.params.sensors)
         return self._random.normal(self._sensors.read(), self._std_dev)
 
 

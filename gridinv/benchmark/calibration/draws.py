@@ -8,10 +8,10 @@ from gridinv.benchmark.bench import Options, Subject
 from gridinv.benchmark.tables import Skipped
 from gridinv.benchmark.trial import Errors, Trial
 from gridinv.calibration.history import FEWEST_SNAPSHOTS
-from gridinv.estimator.priors.tolerances import Tolerances, grid_errors, incidence
 from gridinv.physics.grid import Grid
 from gridinv.physics.parameters import Places, corrected, is_line
 from gridinv.physics.sensors import Sensor
+from gridinv.priors.tolerances import Tolerances, grid_errors, incidence
 from gridinv.simulation import Scenario, Truth, make_scenario, noisy, solve_batched
 from gridinv.simulation.streams import stream
 

@@ -16,8 +16,8 @@ from gridinv.benchmark.tables import Barred, Row, Skipped, Table, barred, measur
 from gridinv.benchmark.trial import percent
 from gridinv.calibration.findings import SURE
 from gridinv.errors import listing
-from gridinv.estimator.model import Model, load_model
 from gridinv.io.readings import read_readings
+from gridinv.model.model import Model, load_model
 from gridinv.physics.arrays import Reals
 from gridinv.physics.sensors import Locator
 from gridinv.validation.blanking import blanked, pooled

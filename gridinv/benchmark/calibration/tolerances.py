@@ -16,7 +16,7 @@ from gridinv.benchmark.parts.speed import own_lap
 from gridinv.benchmark.peers.race import PGM, Race
 from gridinv.benchmark.tables import Row, Table, barred
 from gridinv.benchmark.trial import Trial, percent
-from gridinv.estimator.model import Model
+from gridinv.model.model import Model
 from gridinv.simulation import make_scenario
 
 _DRAWS, _SNAPSHOTS, _STEP = 8, 700, 49  # a year each, at every time of day

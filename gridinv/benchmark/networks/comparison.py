@@ -14,9 +14,9 @@ import torch
 
 from gridinv.benchmark.networks.rivals import Autoencoder, IResNet, Nice, Plain, Rival
 from gridinv.benchmark.networks.task import Task, Voltages, least_squares
+from gridinv.decoder.inverse import SMALL_GRID
 from gridinv.dipdnn import DipDNN, fit
 from gridinv.dipdnn.training import REGULARISATION, Map, Pairs
-from gridinv.estimator.decoder.inverse import SMALL_GRID
 from gridinv.physics.grid import Grid
 from gridinv.simulation.streams import whole_number
 

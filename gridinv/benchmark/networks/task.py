@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gridinv.decoder.modes import Modes
 from gridinv.dipdnn.training import Map, Pairs
-from gridinv.estimator.decoder.modes import Modes
 from gridinv.physics.arrays import Phasors, Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.network import Network

@@ -33,7 +33,7 @@ def tables(subject: Subject) -> Iterator[Table]:
 def _variants(subject: Subject) -> dict[str, Variant]:
     options, own = subject.options, Pipeline(subject.model("ciirl"))
     rng = np.random.default_rng(options.seed)
-    linear, samples = own.linear(rng), fresh_samples(own.knowledge, options.size(_SAMPLES), rng)
+    linear, samples = own.linear(rng), fresh_samples(own.params, options.size(_SAMPLES), rng)
     return {
         "whole pipeline": own.whole,
         "no physics step": own.without_physics,
@@ -44,5 +44,5 @@ def _variants(subject: Subject) -> dict[str, Variant]:
         "do(Zs) from found clusters": own.found_clusters,
         "do(Zs) from true labels": own.true_labels,
         "DipDNN without CIIRL": Pipeline(subject.model("dipdnn")).whole,
-        "plain network": plain_network(own.knowledge, samples, options.size(_STEPS), options.seed),
+        "plain network": plain_network(own.params, samples, options.size(_STEPS), options.seed),
     }

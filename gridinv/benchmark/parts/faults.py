@@ -9,11 +9,11 @@ from gridinv.benchmark.bench import Subject
 from gridinv.benchmark.tables import Barred, Row, Table, measured
 from gridinv.benchmark.timing import time_estimate
 from gridinv.benchmark.trial import Trial, percent
-from gridinv.estimator.priors.regimes import broad_regime
 from gridinv.physics.arrays import Indices
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.wls.observability import observe
+from gridinv.priors.loads import broad_load_prior
 
 _GROSS_SIGMAS = 20
 _TIMED_SNAPSHOTS, _REPEATS = 10_000, 3
@@ -50,7 +50,7 @@ def with_errors(trial: Trial, rows: Indices, columns: Indices, rng: np.random.Ge
 def _checked_voltmeters(subject: Subject) -> Indices:
     """Those that are not critical: other readings check them, wherever the taps are."""
     grid = subject.grid
-    spread = broad_regime(grid).spread
+    spread = broad_load_prior(grid).spread
     spread[grid.layout.sources] = spread[grid.layout.taps] = np.inf
     critical = observe(Meters(Network(grid), subject.sensors), spread=spread).critical
     return np.flatnonzero([s.quantity.is_voltmeter for s in subject.sensors] & ~critical)

@@ -9,7 +9,7 @@ from gridinv.benchmark.bench import BATCHED, Subject
 from gridinv.benchmark.tables import Barred, Row, Skipped, Table, barred
 from gridinv.benchmark.trial import Trial
 from gridinv.calibration.history import FEWEST_SNAPSHOTS
-from gridinv.estimator.model import Model
+from gridinv.model.model import Model
 from gridinv.physics.arrays import Reals
 from gridinv.simulation import Scenario, make_scenario, noisy, solve_batched
 

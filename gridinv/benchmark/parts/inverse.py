@@ -11,7 +11,7 @@ from gridinv.benchmark.networks import compare_networks
 from gridinv.benchmark.networks.task import Task
 from gridinv.benchmark.tables import Barred, Row, Table
 from gridinv.benchmark.variants import Pipeline, voltages
-from gridinv.estimator.decoder.inverse import Inverse, train_inverses
+from gridinv.decoder.inverse import Inverse, train_inverses
 
 _COLUMNS = {
     "method": "method",

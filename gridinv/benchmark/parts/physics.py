@@ -9,12 +9,12 @@ import pandas as pd
 from gridinv.benchmark.bench import BATCHED, Subject
 from gridinv.benchmark.peers import pandapower_for
 from gridinv.benchmark.tables import Barred, Row, Skipped, Table, measured
-from gridinv.estimator.priors.regimes import broad_regime
 from gridinv.physics.arrays import Phasors, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
 from gridinv.physics.wls import WLS
+from gridinv.priors.loads import broad_load_prior
 from gridinv.simulation import make_scenario, solve_batched
 
 # Magnitudes and angles at nominal load, and how closely each must be met. The balanced cases'
@@ -89,7 +89,7 @@ def _wls(subject: Subject) -> Row:
     peer, grid = pandapower_for(subject), subject.grid
     values = subject.bulk(subject.options.size(_ESTIMATES)).values
     vm, va = peer.voltages(peer.prepare(values, peer.exact, _TIGHT_PU)())
-    usual = broad_regime(grid)
+    usual = broad_load_prior(grid)
     spread = usual.spread
     spread[grid.layout.sources] = np.inf  # pandapower has no prior on the source's voltage
     meters = Meters(Network(grid), subject.sensors)

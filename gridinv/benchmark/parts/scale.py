@@ -18,8 +18,8 @@ from gridinv.benchmark.parts.process import Cost, run_gridinv, write_sensors
 from gridinv.benchmark.tables import Barred, Cell, Row, Skipped, Table, barred
 from gridinv.benchmark.timing import peak_gigabytes, time_estimate
 from gridinv.benchmark.trial import Trial, percent
-from gridinv.estimator.model import load_model
-from gridinv.estimator.results.result import Result
+from gridinv.model.model import load_model
+from gridinv.model.result import Result
 from gridinv.simulation import make_scenario, noisy
 
 # At 12¼ hours apart, these snapshots cover every time of day.

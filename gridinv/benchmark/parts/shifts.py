@@ -13,7 +13,7 @@ from gridinv.benchmark.tables import Barred, Cell, Row, Table, barred, measured
 from gridinv.benchmark.trial import WRONG_PU, Trial, percent
 from gridinv.benchmark.variants import fresh_samples, own_engine
 from gridinv.errors import GridError, OptionError
-from gridinv.estimator.results.result import Result
+from gridinv.model.result import Result
 from gridinv.simulation import OUTSIDE
 from gridinv.simulation.equipment import Equipment
 
@@ -155,15 +155,17 @@ def _taps(subject: Subject, results: dict[str, Result]) -> Table:
 def _purity(subject: Subject) -> Table:
     engine, options = own_engine(subject.model()), subject.options
     rng = np.random.default_rng(options.test_seed)
-    samples = fresh_samples(engine.knowledge, options.size(_PURITY_SAMPLES), rng)
-    noisy = samples.readings + engine.knowledge.noise * rng.standard_normal(samples.readings.shape)
+    samples = fresh_samples(engine.params, options.size(_PURITY_SAMPLES), rng)
+    noisy = samples.readings + engine.params.stats.noise * rng.standard_normal(
+        samples.readings.shape
+    )
     with torch.inference_mode():
         ciirl, scaled = engine.ciirl, engine.scaled(noisy)
         cluster = ciirl.clusters.membership(scaled).argmax(1).cpu().numpy()
         sample = ciirl.prepare(scaled)
         evidence = ciirl.do(sample, ciirl.shortlist(sample)[0], exact=True).states
         decoded = (evidence - ciirl.state_prior.log()).argmax(1).cpu().numpy()
-    states = len(engine.knowledge.domains)
+    states = len(engine.params.priors.domains)
     confusion = np.zeros((states, states))
     np.add.at(confusion, (samples.state, decoded), 1)
     groups, group = connected_components(confusion > _CONFUSED * confusion.sum(1, keepdims=True))

@@ -17,7 +17,7 @@ from gridinv.benchmark.peers.race import PANDAPOWER, PEER_REPEATS, PGM, Lap, Rac
 from gridinv.benchmark.tables import Barred, Row, Table, barred, measured
 from gridinv.benchmark.timing import REPEATS, time_estimate, timed
 from gridinv.benchmark.trial import Trial
-from gridinv.estimator.model import Model
+from gridinv.model.model import Model
 
 _BATCH, _YEAR, _COUNTED = 10_000, 35_040, 4000
 _MISSING, _IN_ERROR, _GROSS = 0.05, 0.01, 25

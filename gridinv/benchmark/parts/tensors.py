@@ -11,8 +11,8 @@ from gridinv.benchmark.bench import Subject
 from gridinv.benchmark.tables import Row, Table, barred
 from gridinv.benchmark.timing import REPEATS, timed
 from gridinv.benchmark.trial import Trial
-from gridinv.estimator.module import EstimatorModule, Voltages
-from gridinv.estimator.statuses import STATUS_CODES
+from gridinv.inference.statuses import STATUS_CODES
+from gridinv.model.module import EstimatorModule, Voltages
 
 # On a GPU, batches of about these many snapshots times columns follow the year.
 _GPU_VALUES = (2**27, 2**29)

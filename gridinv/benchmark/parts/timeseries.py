@@ -11,7 +11,7 @@ import pandas as pd
 from gridinv.benchmark.bench import Subject
 from gridinv.benchmark.tables import Row, Skipped, Table, barred
 from gridinv.benchmark.timing import REPEATS
-from gridinv.estimator.model import Model
+from gridinv.model.model import Model
 
 _STEPS = 96
 _BAR_CASE, _BAR_PERCENT = "ieee123", 20

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gridinv.benchmark.tables import Skipped
-from gridinv.estimator.priors.regimes import broad_regime
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Locator, Sensor
+from gridinv.priors.loads import broad_load_prior
 
 Solver = Callable[[], Any]
 """Estimates the snapshots that it was prepared for. Its peer's `voltages` reads the answer."""
@@ -57,7 +57,7 @@ class Problem:
         if any(len(pair) < 2 for pair in pairs.values()):
             raise Skipped("a branch has a meter of P or of Q without the other.")
         self.flows = {end: (pair["p"], pair["q"]) for end, pair in pairs.items()}
-        usual = broad_regime(grid)
+        usual = broad_load_prior(grid)
         self._mean, self._prior = usual.mean[: 2 * loads], usual.spread[: 2 * loads] ** -2
         self.load_std = (self._prior + np.abs(self._weights).sum(0)) ** -0.5
         self.metered = np.flatnonzero(self._weights.any(0).reshape(2, loads).any(0))

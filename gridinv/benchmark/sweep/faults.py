@@ -13,7 +13,7 @@ from gridinv.physics.network import Network
 from gridinv.physics.operation.switching import plausible_states
 from gridinv.physics.powerflow import power_flow
 from gridinv.physics.sensors import views_of
-from gridinv.physics.topology import live_nodes, state_name
+from gridinv.physics.topology import live_nodes, topology_name
 from gridinv.simulation.streams import stream
 
 SHOWN = 5.0
@@ -60,7 +60,7 @@ class Draw:
                 values = day.readings.to_numpy(copy=True)
                 if silent:
                     values[self._rows, dark] = np.nan
-                day = self._told(day, values, state_name(grid, closed), self._during)
+                day = self._told(day, values, topology_name(grid, closed), self._during)
                 return replace(day, tripped=grid.switches[k].name)
         return None
 
@@ -68,7 +68,7 @@ class Draw:
         if (closed := next(self._sane_transfers(), None)) is None:
             return None
         day = self._switched(closed)
-        return self._told(day, day.readings.to_numpy(), state_name(self._grid, closed))
+        return self._told(day, day.readings.to_numpy(), topology_name(self._grid, closed))
 
     def _sane_transfers(self) -> Iterator[Flags]:
         grid, normal = self._grid, self._grid.closed

@@ -9,8 +9,8 @@ from gridinv.benchmark.sweep.faults import FAULTS, Draw
 from gridinv.benchmark.sweep.scoring import Score, refusal, score
 from gridinv.benchmark.sweep.sensors import utility_sensors
 from gridinv.errors import GridinvError, OptionError, listing
-from gridinv.estimator.model import Model
 from gridinv.io.sensors import sensor_table
+from gridinv.model.model import Model
 from gridinv.physics.sensors import Sensor
 
 CLEAN = "clean"

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gridinv.benchmark.sweep.days import Day
 from gridinv.benchmark.trial import WRONG_PU
-from gridinv.estimator.results.result import Result
+from gridinv.model.result import Result
 from gridinv.physics.arrays import Flags
 from gridinv.physics.grid import Grid
 from gridinv.simulation import Scenario

@@ -9,7 +9,7 @@ from gridinv.benchmark.bench import BATCHED, Subject
 from gridinv.benchmark.layouts import position_sensors
 from gridinv.benchmark.tables import Barred, Row, Skipped, Table
 from gridinv.benchmark.trial import Trial, percent
-from gridinv.estimator.results.result import Result
+from gridinv.model.result import Result
 from gridinv.simulation import Scenario, make_scenario
 from gridinv.simulation.equipment import Equipment
 

@@ -10,8 +10,8 @@ from gridinv.benchmark.bench import BATCHED, Subject
 from gridinv.benchmark.layouts import position_sensors
 from gridinv.benchmark.tables import Barred, Table, barred
 from gridinv.benchmark.trial import Trial, percent
-from gridinv.estimator.model import Model
-from gridinv.estimator.results.result import Result
+from gridinv.model.model import Model
+from gridinv.model.result import Result
 from gridinv.physics.grid import Grid, Profile
 from gridinv.simulation import make_scenario
 from gridinv.simulation.profiles import DAYS
@@ -90,9 +90,9 @@ def _shapes(subject: Subject) -> Table:
         profiles=True,
         scatter=_SCATTER,
     )
-    trial, known = told.solved(scenario), told.model().knowledge
+    trial, params = told.solved(scenario), told.model().params
     plain = replace(grid, loads=tuple(replace(own, profile="") for own in grid.loads), profiles=())
-    unshaped = Model(replace(known, grid=plain), options.device)
+    unshaped = Model(replace(params, grid=plain), options.device)
     untold = trial.readings.drop(columns=[sensor.name for sensor in taps])
     results = {
         "neither": unshaped.estimate(untold),

@@ -16,10 +16,10 @@ from gridinv.benchmark.parts.process import Cost, run_gridinv
 from gridinv.benchmark.tables import Barred, Row, Skipped, Table, barred, measured
 from gridinv.benchmark.timing import REPEATS
 from gridinv.benchmark.trial import Trial, percent
-from gridinv.estimator.model import Model
-from gridinv.estimator.results.result import Result
-from gridinv.estimator.tracker import Tracker
 from gridinv.io.sensors import sensor_table
+from gridinv.model.model import Model
+from gridinv.model.result import Result
+from gridinv.model.tracker import Tracker
 from gridinv.physics.sensors import Sensor
 from gridinv.pipeline import estimate_file
 from gridinv.simulation import Scenario, noisy, solve_batched

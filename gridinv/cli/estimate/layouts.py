@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from gridinv.estimator.results.result import Result
-from gridinv.estimator.results.voltages import base_volts
-from gridinv.estimator.statuses import FAILED
+from gridinv.inference.statuses import FAILED
 from gridinv.io.results import Long, by_node
+from gridinv.model.result import Result
+from gridinv.results.voltages import base_volts
 
 _VOLTS = {"vm_pu": "vm_v", "vm_std_pu": "vm_std_v"}
 _OF_TERMINALS = ("p_mw", "q_mvar", "i_ka", "p_std_mw", "q_std_mvar", "i_std_ka")
@@ -69,7 +69,7 @@ def by_equipment(result: Result) -> Long:
         spelled = np.where(distinct, "closed", "open") if one.kind == "switch" else distinct
         words.append(spelled.astype(str).astype(object)[which.reshape(one.position.shape)])
     position = np.hstack(words)
-    position[result.outcome.status == FAILED] = None
+    position[result.estimate.status == FAILED] = None
     labels = {
         "kind": pd.Index([one.kind for one in kinds for _ in one.names], dtype=object),
         "name": pd.Index([name for one in kinds for name in one.names], dtype=object),

@@ -11,10 +11,10 @@ from gridinv.cli.estimate.request import Request
 from gridinv.cli.estimate.summary import statuses
 from gridinv.cli.text import say, show
 from gridinv.errors import listing
-from gridinv.estimator.model import Model
-from gridinv.estimator.statuses import STATUSES
+from gridinv.inference.statuses import STATUSES
 from gridinv.io.live import Lines
 from gridinv.io.results import DECIMALS, RowFormatter
+from gridinv.model.model import Model
 from gridinv.readings.timing.gather import Gatherer
 from gridinv.readings.timing.options import Timing
 
@@ -24,10 +24,10 @@ def answer_rows(model: Model, output: IO[str], request: Request) -> None:
     note, spell = partial(say, err=True), RowFormatter(model.grid.labels)
     counts = Counter(dict.fromkeys(STATUSES, 0))
     reasons: Counter[tuple[str, str]] = Counter()
-    sensors, header, memory = model.knowledge.sensors, spell.header, request.memory
+    sensors, header, memory = model.params.sensors, spell.header, request.memory
     profiles = request.forecast(model.grid)
     tracker = model.tracker(memory if memory and Path(memory).exists() else None, profiles=profiles)
-    model.estimate_one(model.knowledge.typical / model._scale)  # so the first row need not wait
+    model.estimate_one(model.params.stats.typical / model._scale)  # so the first row need not wait
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="replace")  # a garbled byte costs one cell, not the stream
     lines = Lines(

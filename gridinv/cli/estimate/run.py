@@ -18,10 +18,10 @@ from gridinv.cli.estimate.request import STREAM, Request
 from gridinv.cli.estimate.summary import Errors, last_voltages, summary
 from gridinv.cli.text import say, show
 from gridinv.errors import OptionError, listing
-from gridinv.estimator.model import Model, load_model
-from gridinv.estimator.results.result import Result
 from gridinv.io.readings import Loaded, iter_readings, read_readings
 from gridinv.io.results import Target, estimates_writer, write_table
+from gridinv.model.model import Model, load_model
+from gridinv.model.result import Result
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 from gridinv.pipeline import block_rows, estimate_blocks
@@ -59,7 +59,7 @@ def _open(request: Request) -> tuple[Model, "Day | None"]:
     from gridinv.cli.feeder import Feeder  # loads the training and the simulation
 
     if model:
-        feeder = Feeder(model.grid, model.grid, model.knowledge.sensors)
+        feeder = Feeder(model.grid, model.grid, model.params.sensors)
     else:
         feeder = Feeder.open(str(request.case), request.sensors)
     day = None
@@ -86,13 +86,13 @@ def _peek(request: Request, grid: Grid, sensors: Sequence[Sensor]) -> None:
 
 
 def _read(request: Request, model: Model, rows: int) -> Iterator[Loaded]:
-    known = model.knowledge
+    params = model.params
     return iter_readings(
         request.measurements,
-        known.sensors,
+        params.sensors,
         rows=rows,
-        grid=known.grid,
-        spread=known.spread,
+        grid=params.grid,
+        spread=params.stats.spread,
         **request.reading,
     )
 
@@ -138,12 +138,12 @@ class _Extras:
         if request.report and self._whole:
             from gridinv.report import write_report  # loads matplotlib
 
-            outcome = replace(self._whole.outcome, notes=tuple(notes))
+            estimate = replace(self._whole.estimate, notes=tuple(notes))
             files = {"Grid": request.case, "Sensors": request.sensors, "Readings": source}
             files |= {"History": listing(request.history, 3), "Trained model": request.model}
             files |= {"Profiles": request.profiles}
             inputs = {what: name for what, name in files.items() if name}
-            result = Result(outcome, self._whole.time)
+            result = Result(estimate, self._whole.time)
             write_report(result, request.report, request.limits, inputs=inputs)
 
 
@@ -151,7 +151,7 @@ def _estimate(request: Request, model: Model, day: "Day | None") -> None:
     piped = request.output == STREAM or (request.output is None and day is None)
     target: Target | None = sys.stdout if piped else request.file
     rows = limits.VALUES.most if request.report else block_rows(model)
-    sensors = model.knowledge.sensors
+    sensors = model.params.sensors
     errors = Errors(day) if day else None
     with ExitStack() as stack, options.progress("Estimating") as advance:
         extras = _Extras(request, errors, stack)

@@ -8,9 +8,9 @@ import pandas as pd
 
 from gridinv.cli.text import WIDTH, Row, counted, describe, few, place, when
 from gridinv.errors import listing
-from gridinv.estimator.model import Model
-from gridinv.estimator.results.result import Result
-from gridinv.estimator.results.voltages import unbalance_std_percent
+from gridinv.model.model import Model
+from gridinv.model.result import Result
+from gridinv.results.voltages import unbalance_std_percent
 from gridinv.summary import Extreme, RunSummary, briefly
 
 if TYPE_CHECKING:
@@ -163,7 +163,7 @@ def _unbalance(extreme: Extreme | None) -> str:
         return ""
     words = f"at worst {extreme.value:.2f}% at {_where(extreme)}"
     if extreme.value > _UNBALANCED:
-        spread = unbalance_std_percent(extreme.snapshot.outcome, extreme.node)
+        spread = unbalance_std_percent(extreme.snapshot.estimate, extreme.node)
         words += f"; standard deviation {spread:.2f}"
     return words
 

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import breadth_first_order
 
 from gridinv.physics.arrays import Flags, Indices
 from gridinv.physics.grid import Grid
-from gridinv.physics.topology import State, edges, live_nodes
+from gridinv.physics.topology import Topology, edges, live_nodes
 
 
 class Feeding:
@@ -18,7 +18,7 @@ class Feeding:
         live: Whether each node has one.
     """
 
-    def __init__(self, grid: Grid, state: State) -> None:
+    def __init__(self, grid: Grid, state: Topology) -> None:
         self._grid, self._state = grid, state
         self.live = live_nodes(grid, state.closed, state.cut)
 
@@ -44,6 +44,6 @@ class Feeding:
         branches, switches = (sorted({own[k] for own in elements} - {-1}) for k in (0, 1))
         return passed, branches, switches
 
-    def lost(self, state: State) -> Flags:
+    def lost(self, state: Topology) -> Flags:
         """The nodes that lose their supply in another state."""
         return self.live & ~live_nodes(self._grid, state.closed, state.cut)

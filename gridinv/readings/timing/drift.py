@@ -45,7 +45,7 @@ class Past(NamedTuple):
 
 
 def own_spread(sensors: Sequence[Sensor], spread: Reals | None) -> Reals:
-    """`Knowledge.spread`, or a stand-in for it, in the sensors' own units."""
+    """`SensorStatistics.spread`, or a stand-in for it, in the sensors' own units."""
     std_dev = np.array([sensor.std_dev for sensor in sensors])
     known = np.full(len(sensors), np.nan) if spread is None else spread
     spread = np.where(np.isfinite(known), np.maximum(known, std_dev), _RANGE * std_dev)

@@ -29,7 +29,7 @@ class Filler:
     """Fills pieces of a table, with the same answer wherever they are cut.
 
     Args:
-        spread: `Knowledge.spread`, if there is a model.
+        spread: `SensorStatistics.spread`, if there is a model.
         events: A row with nothing but positions is no snapshot, but a move between two.
     """
 

@@ -40,7 +40,7 @@ class Memory:
     """Holds each sensor's last reading, and watches for frozen meters.
 
     Args:
-        spread: `Knowledge.spread`.
+        spread: `SensorStatistics.spread`.
         noise: Each column's standard deviation, in its own unit.
     """
 

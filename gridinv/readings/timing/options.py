@@ -16,7 +16,7 @@ class Timing:
     Attributes:
         every: The span from one to the next. With None, each distinct time is one.
         zone: That of the times that name none.
-        spread: `Knowledge.spread`, if there is a model.
+        spread: `SensorStatistics.spread`, if there is a model.
     """
 
     every: int | None = None

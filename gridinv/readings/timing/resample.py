@@ -32,7 +32,7 @@ class Resampler:
     the move are of another grid, and only those after it make the means.
 
     Args:
-        spread: `Knowledge.spread`, if there is a model.
+        spread: `SensorStatistics.spread`, if there is a model.
         zone: That of the reports' times, and so of the snapshots'.
 
     Attributes:

@@ -1,0 +1,115 @@
+"""Estimates as plain arrays: what each method gives, and what a `Result` is made from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
+from gridinv.priors.domains import Domain
+
+# −log of the chance that a reading is a gross error.
+_GROSS_ERROR = 7.5
+
+
+def rejection_cost(noise: Reals, spread: Reals) -> Reals:
+    """What each sensor's rejection takes off a score. A gross error may be anywhere in range."""
+    return _GROSS_ERROR + np.log1p(spread.clip(max=1e3) / noise)
+
+
+class Batch(NamedTuple):
+    """Snapshots to estimate, a row each.
+
+    Attributes:
+        values: In pandapower's units, NaN where missing.
+        doubt: The standard deviation that each value has besides its meter's, in the same units.
+        minute: Each one's minute past the hour. If it is given, they are smoothed in their order.
+        shift: What to add to the means of the regimes' inputs. It needs a single state.
+    """
+
+    values: Reals
+    doubt: Reals | None = None
+    minute: Indices | None = None
+    shift: Reals | None = None
+
+    def take(self, rows: Indices | Flags | slice) -> "Batch":
+        return Batch(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+
+
+@dataclass
+class Answer:
+    """A row a snapshot.
+
+    Attributes:
+        targets: Side by side: the magnitudes and the angles of the nodes shown, the P and the Q
+            fed in at each source node, and the inputs y. NaN where there is no value.
+        spread: The standard deviations of those magnitudes and angles.
+        evidence: The log probability of each domain, up to a constant.
+        score: log p(readings) over all the domains, less what the rejections cost. Those of two
+            engines with the same sensors compare.
+        state, regime: The likeliest domain, and the likeliest load regime in it.
+        settings: The probability of each position of each moving control, side by side.
+        solved: There is an estimate,
+        fits: and it passes the χ² tests.
+        robust: The robust solver gave it.
+        rejected: The rows and the sensors of the readings that it rejected.
+        x: The solutions of the `Network`, if the method forms them.
+        strained: For a method that holds the controls: a residual hints that one has moved.
+    """
+
+    targets: Reals
+    spread: Reals
+    evidence: Reals
+    score: Reals
+    state: Indices
+    load_prior: Indices
+    settings: Reals
+    solved: Flags
+    fits: Flags
+    robust: Flags
+    rejected: tuple[Indices, Indices]
+    x: Phasors | None = None
+    strained: Flags | None = None
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The attributes that have a row a snapshot."""
+        return {name: own for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+
+
+class Found(NamedTuple):
+    """An answer whose states count along the model's domains and then these.
+
+    Attributes:
+        unsure: The snapshots in which the supply is in doubt.
+        taken: A mask of the readings that it explains, if the screen has set them aside.
+        trust: The share of the snapshots in which each `Forecast` holds, by its name.
+    """
+
+    answer: Answer
+    domains: list[Domain]
+    unsure: Indices
+    taken: Flags | None = None
+    trust: Mapping[str, float] = MappingProxyType({})
+
+
+def joined(parts: Sequence[tuple[Indices, Answer]]) -> Answer:
+    """One answer from several, each with its rows. Together those are all the rows."""
+    if len(parts) == 1:
+        return parts[0][1]
+    order = np.argsort(np.concatenate([rows for rows, _ in parts]))
+    arrays = {
+        name: np.concatenate([getattr(answer, name) for _, answer in parts])[order]
+        for name in parts[0][1].arrays
+    }
+    rows = np.concatenate([rows[answer.rejected[0]] for rows, answer in parts])
+    return Answer(**arrays, rejected=(rows, np.concatenate([own.rejected[1] for _, own in parts])))
+
+
+class Engine(Protocol):
+    """A method of estimation."""
+
+    def solve(self, batch: Batch) -> Answer:
+        """It takes no notice of the `doubt`: see `Engines`."""

@@ -1,0 +1,118 @@
+"""The method `wls`: weighted least squares in one switching state."""
+
+import numpy as np
+from scipy import sparse
+
+from gridinv.ciirl.posterior import IMPOSSIBLE
+from gridinv.decoder.linear import no_nuisance, nuisance
+from gridinv.engines.answer import Answer, Batch, rejection_cost
+from gridinv.errors import OptionError
+from gridinv.physics.arrays import Reals
+from gridinv.physics.meters import Meters
+from gridinv.physics.network import Network
+from gridinv.physics.sensitivity import ReadingSensitivity
+from gridinv.physics.wls import WLS
+from gridinv.priors.loads import LoadPrior, broad_load_prior
+from gridinv.trained.parameters import ModelParameters
+
+# A load whose voltage is within these shares of its rating draws about what is filed.
+_RATED_PU = 0.85, 1.15
+_STRAINED = 2.5  # σ
+MOST_CAUSES = 96
+"""Each of a `Nuisance`'s causes is a dense border of a sparse system."""
+
+
+def start(meters: Meters) -> ReadingSensitivity:
+    """The derivatives where the iteration starts, which needs no power flow to converge."""
+    usual = broad_load_prior(meters.network.grid)
+    return ReadingSensitivity(meters, *WLS(meters, usual.mean, usual.spread).start)
+
+
+def _pseudo_measurements(network: Network, usual: LoadPrior) -> tuple[Reals, sparse.csr_array]:
+    """Each input's own spread, and a row for each of the regime's codes that loads share.
+
+    A load rated for another voltage than its bus has may draw what is filed, or what its response
+    makes of that. Its spread covers both.
+    """
+    factor = sparse.csc_array(usual.factor)
+    each = sparse.eye_array(len(network.served), len(usual.mean))
+    each = each + sparse.eye_array(*each.shape, k=len(network.served))
+    shared = ((each @ abs(factor)) > 0).sum(axis=0) > 1
+    variance = factor[:, ~shared].power(2).sum(axis=1)
+    grid, vm = network.grid, np.abs(network.probes(network.no_load))
+    for k, load in enumerate(grid.loads):
+        if load.response and not _RATED_PU[0] < vm[k] / load.response.rated_pu < _RATED_PU[1]:
+            gap = load.response.drawn(np.array([load.power]), vm[k : k + 1])[0] - load.power
+            variance[[k, len(grid.loads) + k]] += gap.real**2, gap.imag**2
+    return np.sqrt(variance), sparse.csr_array(factor[:, shared].T)
+
+
+class ClassicalEngine:
+    """Implements `Engine`, with each load's mean and spread as pseudo-measurements.
+
+    What moves many loads together is estimated too. Taken as independent, thousands of loads would
+    fix their sum so tightly that a meter of it would be rejected.
+    """
+
+    def __init__(self, params: ModelParameters) -> None:
+        self._params = params
+        usual = params.priors.loads[0]
+        meters = Meters(params.network(0), params.sensors)
+        meters.std_dev = noise = params.stats.noise
+        errors = no_nuisance(params)
+        if params.priors.uncertainty is not None:
+            errors = nuisance(params, start(meters), usual, MOST_CAUSES)
+        self._inputs, self._blur = len(usual.mean), errors.blur
+        spread, common = _pseudo_measurements(meters.network, usual)
+        self._moving = params.grid.layout.controls.start + params.moving
+        free = [max(own.relaxed, own.spread) for own in params.settings]
+        spread[self._moving] = ~params.held * free
+        # The causes of both kinds are more inputs, with a unit spread.
+        added = sparse.csr_array(errors.readings * noise)
+        added.resize(causes := added.shape[0] + common.shape[0], len(noise))
+        vm, va = np.hsplit(errors.voltages, 2)
+        self._wls = WLS(
+            meters.with_offsets(added, noise * np.sqrt(1 + errors.noise)),
+            np.append(usual.mean, np.zeros(causes)),
+            np.append(spread, np.ones(causes)),
+            offsets=np.hstack([vm, np.radians(va)]),
+            common=common,
+        )
+
+    def solve(self, batch: Batch) -> Answer:
+        readings = batch.values
+        if batch.minute is not None:
+            raise OptionError("The method wls gives positions no probability, so it cannot smooth.")
+        mean = self._wls.mean
+        if batch.shift is not None:
+            mean = mean + np.pad(batch.shift, ((0, 0), (0, len(mean) - self._inputs)))
+        fit = self._wls.solve(readings, mean=mean, robust=True)
+        parts = [fit.vm_pu, fit.va_degree, fit.supplied.real, fit.supplied.imag]
+        rows, sensors = np.nonzero(fit.rejected)
+        params = self._params
+        score = self._wls.evidence(fit, ~np.isnan(readings) & ~fit.rejected)
+        score -= fit.rejected @ rejection_cost(params.stats.noise, params.stats.spread)
+        return Answer(
+            targets=np.hstack([*parts, fit.y[:, : self._inputs]]),
+            spread=np.sqrt(np.hstack([fit.vm_std_pu, fit.va_std_degree]) ** 2 + self._blur),
+            evidence=np.zeros((len(readings), 1)),
+            score=np.where(fit.solved, score, IMPOSSIBLE),
+            state=np.zeros(len(readings), dtype=int),
+            load_prior=np.zeros(len(readings), dtype=int),
+            settings=self._settings(fit.y),
+            solved=fit.solved,
+            fits=fit.fits,
+            robust=fit.rejected.any(1) | ~fit.fits,
+            rejected=(rows, sensors),
+            x=fit.x,
+            strained=np.asarray((abs(fit.normalised[:, params.voltmeters]) > _STRAINED).any(1)),
+        )
+
+    def _settings(self, y: Reals) -> Reals:
+        """`Answer.settings`, for the nearest whole position of each control."""
+        moved = np.rint(y[:, self._moving] - self._params.priors.loads[0].mean[self._moving])
+        each = (
+            moved[:, [k]].clip(own.lowest, own.highest) == np.arange(own.lowest, own.highest + 1)
+            for k, own in enumerate(self._params.settings)
+        )
+        return np.hstack([moved[:, :0], *each])

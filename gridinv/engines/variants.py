@@ -1,0 +1,211 @@
+"""The engines of one model: the trained one, and variants that are built as readings call for them.
+
+A variant has another switching state, wider priors on the loads, fewer sensors or more noise. The
+learned methods take a few gaps in a snapshot at little cost, but the cost grows with the cube of
+their number, so sensors that a whole stretch lacks are better left out.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from gridinv.ciirl.proposal import StateProposal
+from gridinv.engines.answer import Answer, Batch, Engine, joined
+from gridinv.engines.doubt import NOISE_STEP, loosened, noise_groups
+from gridinv.engines.learned import LearnedEngine
+from gridinv.physics.arrays import Flags, Indices
+from gridinv.physics.topology import Topology
+from gridinv.priors.domains import lone_domain
+from gridinv.priors.loads import MISFILED, LoadPrior
+from gridinv.readings.absence import FEWEST_ROWS, absence_groups
+from gridinv.trained.parameters import Controls, Learned, ModelParameters, SensorStatistics
+
+_FEWEST_ABSENT = 7
+# The engines kept: as many as make up this many sensors × targets, within these bounds.
+_ROOM, _FEWEST_KEPT, _MOST_KEPT = 20_000_000, 2, 64
+# Dense matrices and compiled code serve up to this many nodes × loads,
+_MOST_DENSE = 3_000_000
+# and pay for themselves in a variant from so many rows on.
+_LONG = 400
+
+
+class Variant(NamedTuple):
+    """How an engine differs from the trained one.
+
+    Attributes:
+        state: The only one that it knows, in place of the model's domains.
+        regimes: In place of the model's.
+        free: It estimates the controls that are `ModelParameters.held`.
+        steps: For each sensor, the steps by which its noise is widened, or −1 to leave it out.
+    """
+
+    state: Topology | None = None
+    load_priors: tuple[LoadPrior, ...] = ()
+    free: bool = False
+    steps: bytes = b""
+
+
+def is_dense(params: ModelParameters) -> bool:
+    grid = params.grid
+    return max(len(grid.shown), len(grid.loads)) * len(grid.loads) <= _MOST_DENSE
+
+
+class Engines:
+    """Keeps those that were used last."""
+
+    def __init__(self, params: ModelParameters, device: torch.device) -> None:
+        self.params, self._device = params, device
+        self._built: dict[tuple[Variant, bool], Engine] = {}
+        self._ammeters = any(sensor.quantity.is_ammeter for sensor in params.sensors)
+        size = len(params.sensors) * params.grid.size
+        self._kept = int(np.clip(_ROOM // size, _FEWEST_KEPT, _MOST_KEPT))
+
+    @cached_property
+    def trained(self) -> Engine:
+        return self._build(self.params, is_dense(self.params))
+
+    def solve(
+        self,
+        batch: Batch,
+        state: Topology | None = None,
+        load_priors: tuple[LoadPrior, ...] = (),
+        free: bool = False,
+        often: bool = False,
+    ) -> Answer:
+        """`state`, `regimes` and `free` are as for `Variant`. `often`: many such calls follow."""
+        if (
+            batch.doubt is None
+            and len(batch.values) < FEWEST_ROWS
+            and not (state or load_priors or free)
+        ):
+            return self.trained.solve(batch)
+        parts = []
+        for rows, steps in self._groups(batch):
+            count = _LONG if often else len(rows)
+            if not steps.any():
+                own = batch if len(rows) == len(batch.values) else batch.take(rows)
+                parts.append(
+                    (rows, self._engine(Variant(state, load_priors, free), count).solve(own))
+                )
+                continue
+            kept, own = steps >= 0, batch.take(rows)
+            engine = self._engine(Variant(state, load_priors, free, steps.tobytes()), count)
+            answer = engine.solve(own._replace(values=own.values[:, kept]))
+            answer.rejected = answer.rejected[0], np.flatnonzero(kept)[answer.rejected[1]]
+            answer.score -= np.log(NOISE_STEP) * (~np.isnan(own.values) @ steps.astype(float))
+            parts.append((rows, answer))
+        return joined(parts)
+
+    def is_classical(self, load_priors: tuple[LoadPrior, ...]) -> bool:
+        """Whether least squares serves these regimes, and so takes only the first.
+
+        It does for any method where the loads are anyone's guess and there are ammeters, since
+        those must then be linearised afresh in each snapshot.
+        """
+        misfiled = bool(load_priors) and load_priors[0].name == MISFILED
+        return self.params.method == "wls" or (misfiled and self._ammeters)
+
+    def _groups(self, batch: Batch) -> Iterator[tuple[Indices, Indices]]:
+        """Rows that one engine serves, and its `Variant.steps`."""
+        values, none = batch.values, np.zeros(batch.values.shape[1], dtype=bool)
+        groups: list[tuple[Indices, Flags]] = [(np.arange(len(values)), none)]
+        learned = self.params.method != "wls"
+        if learned and len(values) >= FEWEST_ROWS and np.isnan(values.sum()):
+            groups = absence_groups(np.isnan(values), _FEWEST_ABSENT)
+        for rows, absent in groups:
+            absent[list(self.params.learned.subset[:1])] = False  # so that there is still one
+            if batch.doubt is None:
+                yield rows, -absent.astype(np.int8)
+                continue
+            for own, steps in noise_groups(batch.take(rows), self.params.stats.noise):
+                yield rows[own], np.where(absent, -1, steps).astype(np.int8)
+
+    def _engine(self, variant: Variant, rows: int) -> Engine:
+        if variant == Variant():
+            return self.trained
+        params = self.params
+        like_trained = variant.state is None and (rows == 1 or rows >= FEWEST_ROWS)
+        key = variant, is_dense(params) and (like_trained or rows >= _LONG)
+        engine = self._built.pop(key, None) or self._build(
+            varied(params, variant), key[1], self.is_classical(variant.load_priors)
+        )
+        self._built = dict([*self._built.items(), (key, engine)][-self._kept :])
+        return engine
+
+    def _build(self, params: ModelParameters, dense: bool, classical: bool = False) -> Engine:
+        if classical or params.method == "wls":
+            from gridinv.engines.classical import ClassicalEngine  # loads scipy.special
+
+            return ClassicalEngine(params)
+        device = self._device if dense else torch.device("cpu")
+        engine = LearnedEngine(subset_part(params), torch.float32, device, dense=dense)
+        if not params.learned.subset:
+            return engine
+        from gridinv.engines.refined import RefinedEngine
+
+        return RefinedEngine(params, engine)
+
+
+def varied(params: ModelParameters, variant: Variant) -> ModelParameters:
+    """What the engine of a variant knows."""
+    if variant.state is not None:
+        params = _in_topology(params, variant.state)
+    if variant.load_priors:
+        params = params.with_priors(loads=variant.load_priors)
+    params = replace(params, controls=Controls(params.moving, params.held & (not variant.free)))
+    return _with_noise(params, np.frombuffer(variant.steps, np.int8)) if variant.steps else params
+
+
+def subset_part(params: ModelParameters) -> ModelParameters:
+    """What CIIRL itself knows."""
+    if not (subset := params.learned.subset):
+        return params
+    steps = np.where(np.isin(np.arange(len(params.sensors)), subset), 0, -1)
+    part = _with_noise(params.with_learned(proposal={}, subset=()), steps)
+    return part.with_learned(proposal=params.learned.proposal)
+
+
+def _in_topology(params: ModelParameters, topology: Topology) -> ModelParameters:
+    domains, learned = params.priors.domains, params.learned
+    trained = [domain.topology for domain in domains]
+    if topology not in trained:
+        params = params.with_learned(inverses=(), proposal={}, residual={})
+        return params.with_priors(domains=(lone_domain(params.grid, topology),))
+    k = trained.index(topology)
+    applies = learned.residual and int(learned.residual["state"]) == k
+    residual = learned.residual | {"state": torch.tensor([0])} if applies else {}
+    params = params.with_learned(inverses=learned.inverses[k : k + 1], residual=residual)
+    return params.with_priors(domains=domains[k : k + 1])
+
+
+def _with_noise(params: ModelParameters, steps: Indices) -> ModelParameters:
+    kept, stats, learned = steps >= 0, params.stats, params.learned
+    mask, wider = torch.from_numpy(kept), NOISE_STEP ** steps[kept].astype(float)
+    uncertainty, residual, proposal = params.priors.uncertainty, learned.residual, learned.proposal
+    if uncertainty is not None:
+        rows = np.concatenate([np.ones(uncertainty.factor.shape[0] - len(kept), dtype=bool), kept])
+        uncertainty = replace(uncertainty, factor=uncertainty.factor[rows])
+    if residual:
+        residual = residual | {"readings": residual["readings"][:, mask] / torch.from_numpy(wider)}
+    read = np.array(learned.subset or range(len(kept)))
+    subset = (np.cumsum(kept) - 1)[read[kept[read]]]
+    if proposal:
+        unit = torch.from_numpy(wider[subset])
+        proposal = StateProposal(proposal).only(mask[read], unit).state_dict()
+    return ModelParameters(
+        params.grid,
+        tuple(params.sensors[k] for k in np.flatnonzero(kept)),
+        params.method,
+        replace(params.priors, loads=loosened(params, steps), uncertainty=uncertainty),
+        SensorStatistics(
+            stats.noise[kept] * wider, stats.bias[kept], stats.typical[kept], stats.spread[kept]
+        ),
+        Learned(
+            learned.inverses, proposal, residual, tuple(subset.tolist()) if learned.subset else ()
+        ),
+        controls=Controls(params.moving, params.held),  # even if one's own sensor is left out
+    )

@@ -1,1 +1,0 @@
-"""Training, the model and its file, and the result."""

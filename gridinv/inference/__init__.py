@@ -1,0 +1,1 @@
+"""From aligned readings to a posterior over hypotheses, and a status for each snapshot."""

@@ -1,0 +1,1 @@
+"""What users hold: the model, its results, the tracker and the torch module."""

@@ -1,0 +1,290 @@
+"""A trained estimator for one grid and one set of sensors."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+
+from gridinv import limits
+from gridinv.engines.answer import Batch
+from gridinv.engines.hardware import choose_device
+from gridinv.engines.learned import LearnedEngine
+from gridinv.errors import ModelError, OptionError, ReadingError, listing
+from gridinv.inference.estimate import Estimate
+from gridinv.inference.estimator import Estimator
+from gridinv.inference.screening import Reason
+from gridinv.inference.statuses import FAILED, REASONS, STATUSES, Cause
+from gridinv.model.module import EstimatorModule
+from gridinv.model.result import Result
+from gridinv.model.tracker import Tracker
+from gridinv.physics.arrays import Reals
+from gridinv.physics.grid import Grid
+from gridinv.readings.align import align, one_row, unread
+from gridinv.readings.profiles import Profiles, profiles_of
+from gridinv.readings.record import Readings
+from gridinv.readings.times import minutes, seconds, time_order, unread_dates
+from gridinv.readings.timing.memory import Recalled
+from gridinv.readings.timing.options import Timing
+from gridinv.readings.timing.reports import Span
+from gridinv.readings.units import unit_of
+from gridinv.trained.corrections import correction_table
+from gridinv.trained.modelfile import read_records, write_records
+from gridinv.trained.parameters import METHODS, ModelParameters
+
+
+class Snapshot:
+    """One estimate, with no pandas. Arrays have an entry for each of `Grid.labels`.
+
+    Attributes:
+        reason: Why the status is not `ok`, or "".
+        domain: "" if the status is `failed`.
+        rejected: The names of the sensors whose readings were not used.
+    """
+
+    def __init__(self, estimate: Estimate) -> None:
+        self._estimate, params = estimate, estimate.params
+        self.vm_pu, self.va_degree = estimate.vm[0].copy(), estimate.va[0].copy()
+        self.vm_std_pu, self.va_std_degree = estimate.vm_std[0], estimate.va_std[0]
+        self.status = STATUSES[estimate.status[0]]
+        self.status_code = FAILED - int(estimate.status[0])
+        failed = estimate.status[0] == FAILED
+        self.reason = REASONS[Cause(estimate.cause[0])]
+        self.domain = "" if failed else params.domain_names[estimate.answer.state[0]]
+        columns = params.recorded_as[0][estimate.rejected[1]]
+        self.rejected = tuple(params.sensors[k].name for k in columns)
+
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        """Those of `rejected` whose meters are frozen."""
+        reasons = zip(self.rejected, self._estimate.rejected[2], strict=True)
+        return tuple(name for name, reason in reasons if reason == Reason.FROZEN)
+
+    @property
+    def p_mw(self) -> Reals:
+        return self._estimate.power[0].real
+
+    @property
+    def q_mvar(self) -> Reals:
+        return self._estimate.power[0].imag
+
+
+class Model:
+    """Make one with `gridinv.train` or `gridinv.load_model`.
+
+    Attributes:
+        knowledge: The way in for gridinv's own tools. It is not part of the public interface.
+    """
+
+    def __init__(self, params: ModelParameters, device: torch.device) -> None:
+        self.params = params
+        self._device = torch.device("cpu") if params.method == "wls" else device
+        self._scale = np.array([sensor.scale for sensor in params.sensors])
+
+    def __repr__(self) -> str:
+        return f"<Model {self.method} for {self.grid.name!r}: {len(self._scale)} sensors>"
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy builds its own estimator, which holds factorisations and compiled code."""
+        return {name: value for name, value in vars(self).items() if name != "estimator"}
+
+    @property
+    def grid(self) -> Grid:
+        return self.params.grid
+
+    @property
+    def sensors(self) -> tuple[str, ...]:
+        """The sensors' names, in the order that `estimate_one` and `module` take their readings."""
+        return tuple(sensor.name for sensor in self.params.sensors)
+
+    @property
+    def method(self) -> str:
+        return self.params.method
+
+    @property
+    def device(self) -> str:
+        """Where the estimates are computed."""
+        return str(self._device)
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        """The switching states that the model tells apart."""
+        return tuple(self.params.domain_names)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know about how the grid was read and the model trained."""
+        return (*self.grid.notes, *self.params.notes)
+
+    @property
+    def calibration(self) -> pd.DataFrame:
+        """Each sensor's `bias` at its usual reading and its `std_dev`, and their `unit`."""
+        params = self.params
+        unit = params.recorded_as[1]
+        bias = params.stats.bias + params.stats.typical * (self._scale / np.abs(unit) - 1)
+        columns = {
+            "bias": bias / self._scale,
+            "std_dev": params.stats.noise / self._scale,
+            "unit": [unit_of(sensor) for sensor in params.sensors],
+        }
+        return pd.DataFrame(columns, pd.Index(self.sensors, name="sensor"))
+
+    @property
+    def corrections(self) -> pd.DataFrame:
+        """What the history showed to be wrong with the grid file and the meters, worst first.
+
+        The columns are kind, element, filed, learned, std_dev, probability and finding.
+        """
+        return correction_table(self.params.calibration.corrections)
+
+    def estimate(
+        self,
+        readings: pd.DataFrame,
+        *,
+        every: Span | None = None,
+        profiles: pd.DataFrame | None = None,
+        smooth: bool = False,
+        skip_unknown: bool = False,
+    ) -> Result:
+        """Estimate each snapshot.
+
+        Args:
+            readings: A row a snapshot and a column a sensor; or long, as time, name and value.
+            every: Estimate at round multiples of this, such as `15min`, each time for the interval
+                that ends then. Without it, each distinct time is a snapshot.
+            profiles: Forecasts or billing data, laid out like readings, by load.
+            smooth: Let neighbouring snapshots inform the switches, taps and capacitors.
+            skip_unknown: Pass over columns that are no sensor's, with a note.
+        """
+        notes: list[str] = []
+        params = self.params
+        timing = Timing.of(every, spread=params.stats.spread)
+        aligned = align(
+            readings,
+            params.sensors,
+            self.grid,
+            timing=timing,
+            skip_unknown=skip_unknown,
+            note=notes.append,
+        )
+        forecast = _profiles(profiles, self.grid, skip_unknown)
+        notes += aligned.notes + (forecast.notes if forecast else ())
+        time, estimate = self._estimate(aligned, smooth, forecast)
+        values = estimate.readings
+        values = (
+            values[:, np.argsort(params.calibration.wiring.source)]
+            if params.calibration.wiring
+            else values
+        )
+        if np.isnan(values[0]).any() and (silent := unread(values, self.params.sensors)):
+            notes.append(f"There are no readings of {listing(map(repr, silent))}.")
+        if isinstance(engine := self.estimator.engines.trained, LearnedEngine):
+            notes += engine.ciirl.runner.notes
+        if unread_dates(time):
+            notes.append(
+                "The times are text, so the rows were taken to be oldest first. "
+                "If they are not, give the times as dates, such as 2025-05-05 12:00."
+            )
+        return Result(
+            replace(estimate, notes=(*estimate.notes, *notes)) if notes else estimate, time
+        )
+
+    def estimate_one(self, values: ArrayLike | Mapping[str, float]) -> Snapshot:
+        """Estimate one snapshot from a value for each of `sensors`, NaN if it is missing.
+
+        A Series, a dict or a named tuple is matched by name.
+        """
+        row = one_row(values, self.params.sensors, self.grid) * self._scale
+        return Snapshot(self.estimator(Batch(row)))
+
+    def tracker(
+        self, path: str | Path | None = None, *, profiles: pd.DataFrame | Profiles | None = None
+    ) -> Tracker:
+        """A live estimator with a memory: a new one, or the one that `Tracker.save` wrote."""
+        return Tracker(self, path, _profiles(profiles, self.grid))
+
+    def _snapshot(self, recalled: Recalled, time: object, profiles: Profiles | None) -> Snapshot:
+        doubt = None if recalled.doubt is None else (recalled.doubt * self._scale)[None]
+        batch, screened = self.estimator.screen(Batch((recalled.values * self._scale)[None], doubt))
+        if recalled.frozen is not None:
+            screened.reject(recalled.frozen[None, self.params.recorded_as[0]], Reason.FROZEN)
+            screened.doubt(np.array([recalled.stalled]), Cause.STALLED)
+        expectations, forecasts = self.estimator.expectations, []
+        if (expectations.any or profiles) and time is not None:
+            forecasts = expectations(pd.Index([time]), batch.values, profiles)
+        return Snapshot(self.estimator.solve(batch, screened, forecasts))
+
+    def module(self, dtype: torch.dtype = torch.float32, *, wait: bool = True) -> EstimatorModule:
+        """The estimator as a differentiable torch module, on the model's device.
+
+        Args:
+            wait: With False, no call after the first waits for the GPU. That takes float32 and no
+                gradients, and at most 16 missing or rejected readings in a snapshot.
+        """
+        if self.method == "wls":
+            raise OptionError("The method wls does not run in torch. Train with ciirl or dipdnn.")
+        if dtype not in (torch.float32, torch.float64):
+            raise OptionError(f"{dtype} cannot resolve a voltage. Use torch.float32 or float64.")
+        if not wait and dtype != torch.float32:
+            raise OptionError(f"wait=False takes torch.float32, not {dtype}.")
+        nodes, loads = len(self.grid.shown), len(self.grid.loads)
+        limits.DENSE_SIZE.check(max(nodes, loads) * loads, f"Grid {self.grid.name!r}")
+        if self.params.learned.subset:
+            raise OptionError(
+                f"With {len(self._scale):,} sensors, part of an estimate does not run in torch. "
+                "Use `estimate`, or train with fewer sensors."
+            )
+        with torch.inference_mode(False):  # or it could give no gradients later
+            return EstimatorModule(LearnedEngine(self.params, dtype, self._device, wait))
+
+    def save(self, path: str | Path) -> None:
+        """Write the model, with its grid and sensors, to one safetensors file."""
+        write_records(self.params, path)
+
+    @cached_property
+    def estimator(self) -> Estimator:
+        """The way in for gridinv's own tools. It is not part of the public interface."""
+        return Estimator(self.params, self._device)
+
+    def _estimate(
+        self, aligned: Readings, smooth: bool, profiles: Profiles | None = None
+    ) -> tuple[pd.Index, Estimate]:
+        """The times and the outcome, with no note that would hold only of a whole history."""
+        time, values = aligned.time, aligned.values
+        if not len(values):
+            raise ReadingError("The readings have no rows. Give at least one snapshot.")
+        held = len(values) * (4 * len(self.grid.shown) + self.grid.layout.size)
+        limits.VALUES.check(held, "The result")
+        order = time_order(time)
+        own = aligned if isinstance(order, slice) else aligned.take(order)
+        doubt = None if own.doubt is None else own.doubt * self._scale
+        batch = Batch(own.values, doubt, minutes(own.time) if smooth else None)
+        forecasts = self.estimator.expectations(own.time, own.values, profiles)
+        estimate = self.estimator(batch, seconds(own.time), own.held, forecasts)
+        return time, estimate if isinstance(order, slice) else estimate.take(np.argsort(order))
+
+
+def _profiles(
+    table: pd.DataFrame | Profiles | None, grid: Grid, skip_unknown: bool = False
+) -> Profiles | None:
+    if isinstance(table, pd.DataFrame):
+        return profiles_of(table, grid, skip_unknown)
+    if table is None or isinstance(table, Profiles):
+        return table
+    raise OptionError(
+        f"The profiles are a {type(table).__name__}. Give a DataFrame with a column for each load."
+    )
+
+
+def load_model(path: str | Path, *, device: str = "auto") -> Model:
+    """Open a model file. `device` is `auto`, `cpu` or `cuda`."""
+    params = read_records(path)
+    if not isinstance(params, ModelParameters):
+        raise ModelError(f"{path} holds no model. Make one with `gridinv train`.")
+    if params.method not in METHODS:
+        raise ModelError(f"{path} has the method {params.method!r}. Upgrade gridinv.")
+    return Model(params, choose_device(device))

@@ -1,0 +1,155 @@
+"""Estimating live, with a memory of what the readings have shown."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from gridinv.atomic import whole
+from gridinv.errors import ModelError, ReadingError, listing
+from gridinv.physics.arrays import Flags, Reals
+from gridinv.readings.align import is_word, one_row
+from gridinv.readings.names import Names
+from gridinv.readings.positions import Positions
+from gridinv.readings.profiles import Profiles
+from gridinv.readings.timing.gather import seconds_of
+from gridinv.readings.timing.memory import Memory
+
+if TYPE_CHECKING:
+    from gridinv.model.model import Model, Snapshot
+
+_KIND, _VERSION = "gridinv tracker", 1
+_AFRESH = "Remove it to begin afresh."
+
+
+class Tracker:
+    """Takes readings as they come, and uses none that is later than the estimate.
+
+    Make one with `Model.tracker`. It holds each position and each sensor's last value, whose
+    doubt grows with its age, and it rejects the readings of a meter that has frozen.
+    """
+
+    def __init__(
+        self, model: "Model", path: str | Path | None = None, profiles: Profiles | None = None
+    ) -> None:
+        params, self._profiles = model.params, profiles
+        self.model, self._sensors = model, params.sensors
+        self._names, self._positions = Names(model.sensors), Positions(params.sensors, params.grid)
+        self._order, self._place = model.sensors, {name: k for k, name in enumerate(model.sensors)}
+        source, unit = params.recorded_as
+        noise = np.maximum(params.stats.noise, [sensor.std_dev for sensor in params.sensors])
+        back, scale = np.argsort(source), np.array([sensor.scale for sensor in params.sensors])
+        spread = (params.stats.spread / np.abs(unit))[back] * scale
+        self._memory = Memory(params.sensors, spread, (noise / np.abs(unit))[back])
+        if path is not None:
+            self._restore(path)
+
+    def __repr__(self) -> str:
+        return f"<Tracker for {self.model.grid.name!r}: {len(self._order)} sensors>"
+
+    def update(self, time: Any, readings: Any) -> "Snapshot":
+        """Take the readings of one time, and estimate for that time.
+
+        Args:
+            time: A date, or a number of seconds.
+            readings: A dict or a Series of any of the sensors, or a value for each. A sensor that
+                is left out holds its last value. One that is NaN or None is missing this time.
+        """
+        return self.advance(seconds_of(time), *self._row(readings), time=time)
+
+    def advance(
+        self,
+        now: float | None,
+        values: Reals,
+        given: Flags | None,
+        stamps: Reals | None = None,
+        *,
+        time: object = None,
+    ) -> "Snapshot":
+        """`update` for gridinv's own tools, with the arguments of `Memory.recall`.
+
+        `time` is `now` as the user gave it. Profiles serve only if that is a date.
+        """
+        return self.model._snapshot(
+            self._memory.recall(now, values, given, stamps), time, self._profiles
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Write the memory to a safetensors file, for `Model.tracker(path)` to go on from."""
+        about = {"kind": _KIND, "version": str(_VERSION), "sensors": json.dumps(self._about())}
+        with whole(path) as draft:
+            draft.write_bytes(save(self._memory.arrays, about))
+
+    def _about(self) -> dict[str, Any]:
+        """What gives the memory its meaning. A model that is trained again can go on from it."""
+        return {
+            s.name: [s.measurement_type, s.unit, s.interval, s.cumulative] for s in self._sensors
+        }
+
+    def _restore(self, path: str | Path) -> None:
+        try:
+            with safe_open(path, "np") as file:
+                about, arrays = file.metadata() or {}, {}
+                if about.get("kind") == _KIND:
+                    arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            sensors = dict(json.loads(about.get("sensors", "{}")))
+        except (OSError, SafetensorError, ValueError, TypeError) as error:
+            raise ModelError(
+                f"{path} cannot be read as a tracker's memory: {error}. Give a file that "
+                "Tracker.save or --memory wrote."
+            ) from error
+        if about.get("kind") != _KIND:
+            raise ModelError(f"{path} is no tracker's memory. Give one, or the name of a new file.")
+        if about.get("version") != str(_VERSION):
+            raise ModelError(f"{path} is from another release of gridinv. {_AFRESH}")
+        if list(sensors.items()) != list((own := self._about()).items()):
+            others = [name for name in own | sensors if own.get(name) != sensors.get(name)]
+            what = f"differ in {listing(others)}" if others else "are in another order"
+            raise ModelError(f"{path} is the memory of sensors that {what}. {_AFRESH}")
+        for name, array in self._memory.arrays.items():
+            saved = arrays.get(name)
+            if saved is None or (saved.shape, saved.dtype) != (array.shape, array.dtype):
+                raise ModelError(f"{path} is damaged: its array {name!r} is wrong. {_AFRESH}")
+            array[...] = saved
+
+    def _row(self, readings: Any) -> tuple[Reals, Flags | None]:
+        """The values in the sensors' order, and which were given if not all were."""
+        if isinstance(readings, pd.Series) and readings.index.dtype.kind not in "iu":
+            readings = dict(zip(readings.index.tolist(), readings.tolist(), strict=True))
+        if not isinstance(readings, Mapping):
+            return one_row(readings, self._sensors, self.model.grid)[0], None
+        try:
+            found = np.fromiter(readings.values(), float, len(readings))
+            if tuple(readings) == self._order:
+                found[np.isinf(found)] = np.nan
+                return found, None
+            places = [self._place[name] for name in readings]
+        except (KeyError, TypeError, ValueError):
+            places = [self._find(name) for name in readings]
+            found = np.array([*map(self._number, places, readings.values())], dtype=float)
+        values, given = np.full(len(self._order), np.nan), np.zeros(len(self._order), dtype=bool)
+        values[places], given[places] = np.where(np.isinf(found), np.nan, found), True
+        return values, given
+
+    def _find(self, name: object) -> int:
+        if (place := self._names.find(name)) is None:
+            near = self._names.nearest(str(name))
+            hint = f"nearest is {near!r}" if near else f"sensors are {listing(self._order)}"
+            raise ReadingError(f"{name!r} is not a sensor's name. The {hint}.")
+        return place
+
+    def _number(self, sensor: int, value: Any) -> float:
+        try:
+            return np.nan if value is None or value is pd.NA else float(value)
+        except (TypeError, ValueError):
+            if isinstance(value, str) and is_word(value):
+                return self._positions.number(sensor, value)
+        raise ReadingError(
+            f"The reading {value!r} of {self._order[sensor]!r} is not a number. Correct it, or "
+            "give None."
+        )

@@ -1,0 +1,1 @@
+"""The tables that are read from an estimate."""

@@ -1,0 +1,1 @@
+"""All that a trained model holds, and its file."""
