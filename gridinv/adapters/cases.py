@@ -155,12 +155,7 @@ def _open_file(path: Path, name: str) -> Case:
 
 
 def _open_converted(foreign: Format, paths: Sequence[Path], name: str) -> Case:
-    converted = foreign.read(files_of(*paths), name)
-    if isinstance(converted, Grid):
-        return open_case(converted)
-    inner = _open_net(converted.net, name)
-    grid = converted.labelled(inner.grid)
-    return Case(grid, lambda sensors, day: inner.solve(converted.indexed(sensors, grid), day))
+    return open_case(foreign.read(files_of(*paths), name))
 
 
 def _open_net(net: Any, name: str) -> Case:

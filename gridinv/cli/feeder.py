@@ -104,7 +104,7 @@ class Feeder:
 
 def solver_of(case: str | Grid) -> str:
     """What gives the truth when this case is simulated."""
-    if isinstance(case, Grid) or (case not in list_cases() and format_of(Path(case)) is PGM):
+    if isinstance(case, Grid) or (case not in list_cases() and format_of(Path(case))):
         return "gridinv's own power flow"
     path = known.path if (known := list_cases().get(case)) else Path(case)
     return "OpenDSS" if path.suffix.lower() == ".dss" else "pandapower"

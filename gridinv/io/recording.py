@@ -150,7 +150,7 @@ class Recording:
         if several and path.is_file() and not path.stat().st_size:
             return None
         if path.suffix.lower() == ".json":
-            table: Table = MeasuredValues(path, pivot.sensors)
+            table: Table = MeasuredValues(path, pivot.sensors, pivot.grid)
         else:
             score = partial(known_cells, names=names)
             table = open_table(path, score, ReadingError, may_be_empty=several)

@@ -256,6 +256,7 @@ class Grid:
         case: The built-in case that this is, or "".
         notes: What the user should know of how the grid was read.
         sensors: Those that the grid file itself lists.
+        dataset: Of a power-grid-model file, as JSON: the values that its updates may leave out.
     """
 
     name: str
@@ -271,6 +272,7 @@ class Grid:
     profiles: tuple[Profile, ...] = ()
     sensors: tuple["Sensor", ...] = ()
     controllers: tuple[Controller, ...] = ()
+    dataset: str = ""
 
     def __repr__(self) -> str:
         return f"<Grid {self.name!r}: {len(self.shown)} nodes, {len(self.loads)} loads>"

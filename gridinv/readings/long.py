@@ -48,7 +48,7 @@ class Pivot:
     def __init__(
         self, sensors: Sequence[Sensor], grid: Grid | None, skip_unknown: bool = False
     ) -> None:
-        self.sensors = sensors
+        self.sensors, self.grid = sensors, grid
         self._locator = cache(lambda: Locator(grid) if grid else None)
         self.names = Names([sensor.name for sensor in sensors])
         self.unknown = UnknownNames(self.names, skip_unknown)

@@ -38,7 +38,7 @@ from gridinv.trained.parameters import (
     SensorStatistics,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Record(NamedTuple):
@@ -64,7 +64,7 @@ RECORDS = {
     "Grid": _record(
         Grid,
         "name nodes branches sources loads switches taps capacitors case notes profiles sensors "
-        "controllers",
+        "controllers dataset",
     ),
     "Node": _record(Node, "bus base_kv phase name hidden position vm_min_pu vm_max_pu"),
     "Branch": _record(
@@ -128,7 +128,12 @@ def _from_1(tag: str, keys: Keys) -> Keys:
     return keys | added.get(tag, {})
 
 
-_MIGRATIONS: dict[int, Callable[[str, Keys], Keys]] = {1: _from_1}
+def _from_2(tag: str, keys: Keys) -> Keys:
+    added: dict[str, Keys] = {"Grid": {"dataset": ""}}
+    return keys | added.get(tag, {})
+
+
+_MIGRATIONS: dict[int, Callable[[str, Keys], Keys]] = {1: _from_1, 2: _from_2}
 
 
 def build(tag: str, keys: Keys, version: int) -> object:

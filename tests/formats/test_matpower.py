@@ -32,14 +32,14 @@ BRANCH = np.array(
 )
 
 
-def voltages():
-    admittance = np.diag(BUS[:, 4] + 1j * BUS[:, 5]) / BASE_MVA
-    for first, second, r, x, b, *_, ratio, shift, on in BRANCH:
+def voltages(bus=BUS, branch=BRANCH):
+    admittance = np.diag(bus[:, 4] + 1j * bus[:, 5]) / BASE_MVA
+    for first, second, r, x, b, *_, ratio, shift, on in branch:
         y, t = 1 / complex(r, x), (ratio or 1) * np.exp(1j * np.radians(shift))
         at = [list(BUS[:, 0]).index(bus) for bus in (first, second)]
         own = [[(y + 0.5j * b) / abs(t) ** 2, -y / t.conj()], [-y / t, y + 0.5j * b]]
         admittance[np.ix_(at, at)] += on * np.array(own)
-    v, drawn = np.full(4, 1.03 + 0j), (BUS[1:, 2] + 1j * BUS[1:, 3]) / BASE_MVA
+    v, drawn = np.full(4, 1.03 + 0j), (bus[1:, 2] + 1j * bus[1:, 3]) / BASE_MVA
     for _ in range(50):
         v[1:] = np.linalg.solve(
             admittance[1:, 1:], -(drawn / v[1:]).conj() - admittance[1:, 0] * v[0]
@@ -78,6 +78,48 @@ def test_a_case_solves_as_the_manual_has_it(tmp_path, write):
     assert "gencost" in " ".join(grid.notes)
 
 
+def solved(grid):
+    return pd.Series(power_flow(Network(grid), grid.nominal[None]).x[0, grid.shown], grid.labels)
+
+
+@pytest.mark.parametrize("ratio", [0, 1, 1.02])
+@pytest.mark.parametrize("mva", [0, 8])
+def test_a_rating_is_rate_a_or_none(tmp_path, ratio, mva):
+    branch = BRANCH.copy()
+    branch[:, 5], branch[0, 8:10] = mva, (ratio, 0)
+    grid = gridinv.load_grid(script(tmp_path / "feeder.m", branch=branch))
+    for own in grid.branches:
+        ka = [mva / np.sqrt(3) / grid.nodes[node].base_kv for node in own.nodes]
+        assert own.rated_ka == pytest.approx(ka)
+
+
+def test_a_generator_holds_its_pv_bus(tmp_path):
+    bus = BUS.copy()
+    bus[2, 2:4] -= 5, 0.7
+    expected = voltages(bus)
+    last = f"mpc.bus(3, 2) = 2; mpc.gen(1, 8) = 1; mpc.gen(1, 6) = {abs(expected[20])};"
+    grid = gridinv.load_grid(script(tmp_path / "feeder.m", last=last))
+    np.testing.assert_allclose(solved(grid), expected, atol=1e-7)
+
+
+def test_an_isolated_bus_takes_its_branches_with_it(tmp_path):
+    bus, branch = BUS.copy(), BRANCH.copy()
+    bus[3, 1], branch[3, 4] = 4, 0.1
+    grid = gridinv.load_grid(script(tmp_path / "feeder.m", bus, branch))
+    bus[3, 2] = 0
+    np.testing.assert_allclose(solved(grid)[[3, 20]], voltages(bus)[[3, 20]], atol=1e-8)
+
+
+@pytest.mark.parametrize("error", [0, 0.01])
+def test_a_solved_case_is_compared_with_its_solution(tmp_path, error):
+    bus, branch = BUS.copy(), np.hstack([BRANCH, np.ones((4, 6))])
+    bus[:, 7:9] = np.column_stack([np.abs(voltages()), np.angle(voltages(), deg=True)])
+    bus[2, 7] += error
+    notes = " ".join(gridinv.load_grid(script(tmp_path / "feeder.m", bus, branch)).notes)
+    assert ("the solution in the file by up to 0.01 pu, at 20" in notes) == bool(error)
+    assert ("solution" in notes) == bool(error)
+
+
 def test_a_branch_goes_by_its_row_and_a_load_by_its_bus(tmp_path):
     rows = [("flow", "p", "line", 4, "to", 1e-9), ("load", "p", "load", 20, "", 1e-9)]
     columns = ["name", "measurement_type", "element_type", "element", "side", "std_dev"]
@@ -93,6 +135,8 @@ def test_a_branch_goes_by_its_row_and_a_load_by_its_bus(tmp_path):
         ("mpc = scale_load(2, mpc);", "line 21: 'mpc = scale_load"),
         ("if 1\nmpc.baseMVA = 1;\nend", "line 21: 'if 1'"),
         ("mpc.branch(2, 1) = 99;", "branch row 2: an end is not in the bus table"),
+        ("mpc.bus3p = [1 1];", "bus3p"),
+        ("mpc.branch(2, 4) = NaN;", "branch row 2: BR_X is not a number"),
         ("mpc.bus(2, 1) = 7;", "bus row 1, 2: each bus needs"),
     ],
 )

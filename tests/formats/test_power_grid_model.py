@@ -10,9 +10,13 @@ from click.testing import CliRunner
 import gridinv
 from gridinv.cli import commands
 from gridinv.errors import GridError, ReadingError
+from gridinv.io.measured import moved_equipment
 from gridinv.io.readings import read_readings
+from gridinv.io.sensors import sensor_table
 from gridinv.physics.network import Network
+from gridinv.physics.operation.controllers import Controllers
 from gridinv.physics.powerflow import power_flow
+from gridinv.physics.sensors import Locator
 
 pgm = pytest.importorskip("power_grid_model")
 utils = pytest.importorskip("power_grid_model.utils")
@@ -118,18 +122,101 @@ def test_the_file_is_the_grid_the_sensors_and_the_readings(tmp_path, monkeypatch
     np.testing.assert_allclose(ours.vm_pu, theirs["u_pu"], atol=2e-5)
 
 
-def test_a_batch_of_updates_is_a_snapshot_each_and_what_else_it_changes_is_named(tmp_path):
-    grid = gridinv.load_grid(save(tmp_path / "grid.json", metered(tmp_path)[0]))
+def test_what_an_update_leaves_out_stays_as_in_the_input(tmp_path):
+    data, _ = metered(tmp_path)
+    phased = {"p_measured": [1e3, 2e3, 3e3], "q_measured": [0, 0, 0], "power_sigma": 10}
+    data["asym_power_sensor"] = [
+        {"id": 50, "measured_object": 21, "measured_terminal_type": 4} | phased
+    ]
+    grid = gridinv.load_grid(save(tmp_path / "grid.json", data))
+    volts = [row["u_measured"] for row in data["sym_voltage_sensor"]]
     batch = [
-        {"sym_voltage_sensor": [{"id": 32, "u_measured": 20.4e3}]},
+        {"sym_voltage_sensor": [{"id": 32, "u_measured": 20.4e3}, {"id": 33, "u_sigma": "inf"}]},
         {
             "sym_power_sensor": [{"id": 47, "p_measured": -2e5}],
-            "line": [{"id": 13, "to_status": 1}],
+            "line": [{"id": 13, "to_status": 0}],
         },
+        {"sym_voltage_sensor": [{"u_measured": own} for own in [None, 19e3, *6 * [None]]]},
+        {"asym_power_sensor": [{"id": 50, "p_measured": [None, 5e3, None]}]},
     ]
     read = read_readings(save(tmp_path / "day.json", batch, "update"), grid.sensors, grid=grid)
-    np.testing.assert_allclose(read.frame[["v_32", "p_47"]], [[20.4e3, np.nan], [np.nan, 2e5]])
-    assert "line to_status" in " ".join(read.notes)
+    drawn = -data["sym_power_sensor"][-1]["p_measured"]
+    expected = [
+        [20.4e3, np.nan, drawn, 6e3],
+        [volts[1], volts[2], 2e5, 6e3],
+        [19e3, volts[2], drawn, 6e3],
+        [volts[1], volts[2], drawn, 9e3],
+    ]
+    np.testing.assert_allclose(read.frame[["v_32", "v_33", "p_47", "p_50"]], expected)
+
+
+def test_updates_that_move_equipment_are_estimated_as_in_power_grid_model(tmp_path):
+    data, _ = metered(tmp_path)
+    data["sym_voltage_sensor"] = data["sym_voltage_sensor"][:1]
+    sensors = [
+        {"id": 60 + k, "measured_object": 20 + k, "measured_terminal_type": 4 + (k == 3)}
+        for k in range(4)
+    ]
+    values = {"p_measured": 3e5, "q_measured": 1e5, "power_sigma": 100}
+    data["sym_power_sensor"] = [own | values for own in sensors]
+    batch = [
+        {"transformer": [{"id": 14, "tap_pos": -1}], "shunt": [{"id": 17, "status": 0}]},
+        {"line": [{"id": 13, "to_status": 1}, {"id": 12, "from_status": 0, "to_status": 0}]},
+    ]
+    path, day = save(tmp_path / "grid.json", data), save(tmp_path / "day.json", batch, "update")
+    updates = utils.json_deserialize_from_file(day)
+    theirs = their_model(path).calculate_state_estimation(update_data=updates)["node"]["u_pu"]
+    grid = gridinv.load_grid(path)
+    sensors = [*grid.sensors, *moved_equipment(day, grid)]
+    model = gridinv.train(grid, sensor_table(sensors), method="wls", exact_grid=True)
+    ours = model.estimate(read_readings(day, sensors, grid=grid).frame)
+    np.testing.assert_allclose(ours.vm_pu, theirs, atol=1e-4)
+
+
+def test_a_currents_angle_is_a_reading_and_a_regulator_moves_its_tap_as_in_power_grid_model(
+    tmp_path,
+):
+    data = feeder()
+    settings = {
+        "u_set": 412,
+        "u_band": 12,
+        "line_drop_compensation_r": 0.02,
+        "line_drop_compensation_x": 0.01,
+    }
+    data["transformer_tap_regulator"] = [
+        {"id": 51, "regulated_object": 14, "status": 1, "control_side": 1} | settings
+    ]
+    model = their_model(save(tmp_path / "grid.json", data))
+    flow, moved = (
+        model.calculate_power_flow(tap_changing_strategy=k) for k in ("disabled", "any_valid_tap")
+    )
+    line, node = flow["line"][0], flow["node"][1]
+    angle = node["u_angle"] - np.arctan2(line["q_from"], line["p_from"])
+    sensor = {"id": 52, "measured_object": 11, "measured_terminal_type": 0, "i_sigma": 1}
+    sensor |= {"i_measured": line["i_from"], "i_angle_measured": angle, "i_angle_sigma": 1e-9}
+    data["sym_current_sensor"] = [sensor | {"angle_measurement_type": 1}]
+    network = Network(grid := gridinv.load_grid(save(tmp_path / "grid.json", data)))
+    ours = power_flow(network, grid.nominal[None])
+    current = sum(ours.x[0, k] * w for k, w in Locator(grid).view(grid.sensors[1]).phasor)
+    assert (grid.sensors[1].name, np.angle(current)) == ("ia_52", pytest.approx(angle, abs=1e-4))
+    position = Controllers(network).react(ours.x, ours.y).positions[0, grid.controllers[0].controls]
+    assert position == moved["transformer_tap_regulator"]["tap_pos"] != 1
+
+
+@pytest.mark.parametrize(
+    ("scenario", "culprit"),
+    [
+        ({"line": [{"id": 13, "to_status": 1}]}, "moves 'line 13 at 4', and no sensor"),
+        ({"sym_load": [{"id": 20, "status": 0}]}, "changes status of sym_load 20"),
+        ({"generic_branch": [{"id": 16, "to_status": 0}]}, "to_status of generic_branch 16"),
+        ({"sym_voltage_sensor": [{"id": 32, "u_sigma": 1}]}, "u_sigma of sym_voltage_sensor 32"),
+        ({"sym_voltage_sensor": [{"id": 99, "u_measured": 1}]}, "no sym_voltage_sensor 99"),
+    ],
+)
+def test_an_update_that_cannot_be_followed_is_refused_by_name(tmp_path, scenario, culprit):
+    grid = gridinv.load_grid(save(tmp_path / "grid.json", metered(tmp_path)[0]))
+    with pytest.raises(ReadingError, match=culprit):
+        read_readings(save(tmp_path / "day.json", [scenario], "update"), grid.sensors, grid=grid)
 
 
 @pytest.mark.parametrize(

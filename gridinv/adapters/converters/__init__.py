@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gridinv import atomic, limits
-from gridinv.adapters.converters.network import Converted
 from gridinv.errors import GridError, GridinvError, listing
 from gridinv.physics.grid import Grid
 
@@ -23,7 +22,7 @@ class Format(NamedTuple):
     extra: str
     library: str
 
-    def read(self, files: Sequence[Path], name: str) -> Grid | Converted:
+    def read(self, files: Sequence[Path], name: str) -> Grid:
         where = listing(files, 3)
         if find_spec(self.library) is None:
             raise GridError(

@@ -19,6 +19,7 @@ from matpowercaseframes.reader import parse_file
 from gridinv.errors import GridError
 
 TABLES = ("bus", "gen", "branch")
+NAMES = ("bus_name", "genfuel")
 _LONGEST_FORMULA = 500
 _TEXT = r"'(?:[^'\n]|'')*+'|\"[^\"\n]*+\""
 _TOKEN = re.compile(
@@ -105,7 +106,7 @@ class _Case:
             self._numbers[target] = self._number(value)
         elif field[1] not in (*TABLES, "baseMVA"):
             names = [text[1:-1].replace("''", "'") for text in re.findall(_TEXT, value)]
-            self.fields[field[1]] = names if field[0] == target and field[1] == "bus_name" else None
+            self.fields[field[1]] = names if field[0] == target and field[1] in NAMES else None
         elif field[0] != target:
             table, cells = self._cells(self._parse(target))
             table[cells] = self._value(self._parse(value))

@@ -7,29 +7,45 @@ results into pandapower's. So its own deserializer reads the file, and its own c
 from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from math import degrees, hypot, isnan, sqrt
 from pathlib import Path
+from typing import Any
 
-import networkx as nx
 import numpy as np
 from power_grid_model import PowerGridModel
+from power_grid_model.errors import PowerGridError
 from power_grid_model.utils import json_deserialize
 
 from gridinv import limits
 from gridinv.adapters.converters import pgm_branches as branches
 from gridinv.adapters.converters.pgm_branches import BASE_VA, BRANCHES, Row, given
 from gridinv.adapters.converters.pgm_sensors import with_sensors
+from gridinv.adapters.converters.solution import Difference, solve
+from gridinv.adapters.converters.ties import lines_on_loops
 from gridinv.errors import GridError, listing
-from gridinv.io.measured import balanced
+from gridinv.io.measured import balanced, filed_values
 from gridinv.physics.arrays import Reals
-from gridinv.physics.grid import GROUND, Branch, Capacitor, Grid, Load, Node, Source, Switch, Tap
+from gridinv.physics.grid import (
+    GROUND,
+    Branch,
+    Capacitor,
+    Controller,
+    Grid,
+    Load,
+    Node,
+    Source,
+    Switch,
+    Tap,
+)
+from gridinv.physics.network import Network
 from gridinv.physics.response import VoltageResponse
 
 _APPLIANCES = ("sym_load", "asym_load", "sym_gen", "asym_gen")
-_READ = {"node", "link", "source", "shunt", *BRANCHES, *_APPLIANCES}
+_READ = {"node", "link", "source", "shunt", "transformer_tap_regulator", *BRANCHES, *_APPLIANCES}
+_IDLE = {"fault"}  # only a short-circuit calculation has it
+# The two power flows solve the same equations, but for the small impedance of its links.
+_REFUSED_PU = 2e-3
 _RESPONSES = {
     1: VoltageResponse(((1, 2),), ((1, 2),)),  # constant impedance
     2: VoltageResponse(((1, 1),), ((1, 1),)),  # constant current
@@ -52,8 +68,36 @@ def read(files: Sequence[Path], name: str) -> Grid:
     for component, array in arrays.items():
         rows = [dict(zip(array.dtype.names, row, strict=True)) for row in array.tolist()]
         data[getattr(component, "value", component)] = rows
+    if rest := [c for c in data if data[c] and c not in _READ | _IDLE and not c.endswith("sensor")]:
+        raise GridError(f"{path} has components that are not read: {listing(rest)}. Remove them.")
     with np.errstate(all="ignore"):
-        return with_sensors(_Builder(data, path).build(name), data)
+        grid = _checked(_Builder(data, path).build(name), arrays, path)
+        return replace(with_sensors(grid, data), dataset=filed_values(data))
+
+
+def _checked(grid: Grid, arrays: dict[Any, np.ndarray], path: Path) -> Grid:
+    """Compare with power-grid-model's own power flow. What has no specified power draws none."""
+    arrays = {kind: array.copy() for kind, array in arrays.items()}
+    y, at, idle = grid.nominal, grid.layout, [load.role == "free" for load in grid.loads]
+    y[at.p][idle] = y[at.q][idle] = 0
+    for array in arrays.values():
+        for key, value in (("u_ref", 1), ("q_specified", 0)):
+            if key in array.dtype.names:  # type: ignore[operator]
+                array[key] = np.nan_to_num(array[key], nan=value)
+        if "p_specified" in array.dtype.names:  # type: ignore[operator]
+            off = np.isin(array["id"], [o.index for o in grid.loads if o.role == "free"])
+            array["p_specified"][off] = array["q_specified"][off] = 0
+    try:
+        flow = PowerGridModel(arrays).calculate_power_flow(output_component_types=["node"])["node"]
+    except PowerGridError:
+        note = "power-grid-model finds no power flow, so the grid is not checked against one."
+        return replace(grid, notes=(*grid.notes, note))
+    theirs = np.full(len(grid.nodes), np.nan, dtype=complex)
+    theirs[: len(flow)] = flow["u_pu"] * np.exp(1j * flow["u_angle"])
+    found = solve(network := Network(grid), y, start=theirs)
+    remedy = "Look for a component there whose attributes power-grid-model's validation refuses."
+    difference = Difference.of(network, found and found[0], theirs)
+    return difference.judged(path, "power-grid-model's", _REFUSED_PU, remedy)
 
 
 def _ends(row: Row) -> list[tuple[int, bool]]:
@@ -94,7 +138,36 @@ class _Builder:
             )
         parts = tuple(self.nodes), tuple(self.branches), tuple(sources), tuple(loads)
         controls = tuple(self.switches), tuple(self.taps), capacitors
-        return Grid(name, *parts, *controls, notes=tuple(self._notes(unspecified)))
+        notes, regulators = tuple(self._notes(unspecified)), tuple(self._regulators())
+        return Grid(name, *parts, *controls, notes=notes, controllers=regulators)
+
+    def _regulators(self) -> Iterator[Controller]:
+        """Each holds |u + z i| in its band, where i is the current out of the controlled side."""
+        taps = {int(tap.name.split()[1]): k for k, tap in enumerate(self.taps)}
+        places = {own.index: k for k, own in enumerate(self.branches)}
+        for row in self.data["transformer_tap_regulator"]:
+            if not row["status"] or (k := taps.get(row["regulated_object"])) is None:
+                continue
+            tap, place = self.taps[k], places[row["regulated_object"]]
+            branch, (outer, inner, _) = self.branches[place], tap.poles[0]
+            node, side = branch.nodes[row["control_side"]], branch.sides[row["control_side"]]
+            node, step = (outer, tap.step.real) if node == inner else (node, -tap.step.real)
+            volts = 1e3 * self.nodes[node].base_kv
+            z = complex(*(given(row[f"line_drop_compensation_{part}"], 0) for part in "rx"))
+            vm_pu, half = row["u_set"] / volts, row["u_band"] / volts / 2
+            if np.isfinite(vm_pu + half):
+                yield Controller(
+                    tap.name,
+                    (k,),
+                    "voltage",
+                    vm_pu - half,
+                    vm_pu + half,
+                    ((node, GROUND),),
+                    branch=place,
+                    side=side,
+                    drop=z * BASE_VA / volts**2,
+                    per_step=step * vm_pu,
+                )
 
     def _behind(self, node: int) -> int:
         self.nodes.append(replace(self.nodes[node], hidden=True))
@@ -112,22 +185,18 @@ class _Builder:
 
     def _on_loops(self) -> set[int]:
         """The lines that could open in place of an open branch, where no link on its loop can."""
-        graph, ties = nx.empty_graph(self.node), []
-        graph.add_edges_from(pairwise(row["node"] for row in self.data["source"] if row["status"]))
+        ties, lines, links = [], {}, list[Sequence[int]]()
+        rest: list[Sequence[int]] = [[row["node"] for row in self.data["source"] if row["status"]]]
         for component in (*BRANCHES, "link"):
             for row in self.data[component]:
                 nodes, closed = zip(*_ends(row), strict=True)
-                if all(closed):
-                    graph.add_edges_from(pairwise(nodes), component=component, id=row["id"])
+                if not all(closed):
+                    ties.append(nodes)
+                elif component.endswith("line"):
+                    lines[row["id"]] = nodes
                 else:
-                    ties.append(nodes[:2])
-        found: set[int] = set()
-        for tie in ties:
-            with suppress(nx.NetworkXNoPath):
-                loop = [graph.edges[edge] for edge in pairwise(nx.shortest_path(graph, *tie))]
-                if not any(edge.get("component") == "link" for edge in loop):
-                    found |= {e["id"] for e in loop if e.get("component", "").endswith("line")}
-        return found
+                    (links if component == "link" else rest).append(nodes)
+        return lines_on_loops(ties, lines, links, rest)
 
     def _branch(self, component: str, row: Row, switched: bool) -> None:
         (kind, admittance), ends = BRANCHES[component], _ends(row)
@@ -135,7 +204,7 @@ class _Builder:
         volts = np.array([1e3 * self.nodes[node].base_kv for node in nodes])
         name, sides = f"{component} {row['id']}", ["from", "to"]
         for k, (bus, closed) in enumerate(ends):
-            if not closed or (switched and not k):
+            if not closed or switched or (kind == "line" and not all(on for _, on in ends)):
                 pole = nodes[k], self._behind(nodes[k])
                 self.switches.append(Switch(f"{name} at {bus}", (pole,), closed))
                 nodes[k] = pole[1]
@@ -221,8 +290,6 @@ class _Builder:
                 f"The transformers {listing(dict.fromkeys(varying))} keep the uk and pk of their "
                 "filed tap position."
             )
-        if rest := [c for c in data if c not in _READ and not c.endswith("sensor")]:
-            yield f"These components are left out: {listing(rest)}."
 
 
 def _rated_amperes(row: Row, volts: Reals) -> Reals:

@@ -15,6 +15,7 @@ from gridinv.readings.units import unit_scale
 
 # The place among a branch's nodes, by `measured_terminal_type`.
 _TERMINALS = {0: 0, 1: 1, 6: 0, 7: 1, 8: 2}
+_LOCAL_ANGLE = 0
 
 
 def with_sensors(grid: Grid, data: Mapping[str, list[Row]]) -> Grid:
@@ -30,8 +31,8 @@ def with_sensors(grid: Grid, data: Mapping[str, list[Row]]) -> Grid:
         if element is None and at not in volts:
             left.setdefault("the sensors on what is switched off", []).append(row["id"])
             continue
-        if not np.isnan(row.get("i_angle_measured", np.nan)).all():
-            left.setdefault("the angles of the current sensors", []).append(row["id"])
+        if row.get("angle_measurement_type") == _LOCAL_ANGLE and not isnan(balanced(row)["ia"]):
+            left.setdefault("the currents' angles to their own voltages", []).append(row["id"])
         side = ""
         if isinstance(element, Branch):
             side = element.sides[_TERMINALS.get(row["measured_terminal_type"], 0)]
@@ -59,6 +60,8 @@ def _sigmas(component: str, row: Row, volts: float) -> Iterator[tuple[str, float
             yield "va", row["u_sigma"] / volts
     elif "i_sigma" in row:
         yield "i", row["i_sigma"] / sqrt(phases)
+        if row["angle_measurement_type"] != _LOCAL_ANGLE and not isnan(balanced(row)["ia"]):
+            yield "ia", row["i_angle_sigma"] / sqrt(phases)
     else:
         for kind in "pq":
             own = float(np.linalg.norm(row[f"{kind}_sigma"]))

@@ -24,7 +24,7 @@ from gridinv.adapters.pandapower.tables import (
     number,
     rows,
 )
-from gridinv.adapters.pandapower.unlisted import with_unlisted_demand
+from gridinv.adapters.unlisted import with_unlisted_demand
 from gridinv.errors import GridError
 from gridinv.physics.grid import GROUND, Branch, Capacitor, Grid, Node, Switch, Tap
 

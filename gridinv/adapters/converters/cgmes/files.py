@@ -11,7 +11,7 @@ from gridinv import limits
 from gridinv.errors import GridError, listing
 
 _VERSIONS = {"CIM-schema-cim16": "2.4.15", "CIM100": "3.0"}
-_RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}RDF"
+RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 
 
 class Documents:
@@ -73,7 +73,7 @@ def _version(name: str, data: bytes) -> str:
         _, root = next(etree.iterparse(BytesIO(data), ("start",), resolve_entities=False))
     except etree.XMLSyntaxError as error:
         raise GridError(f"{name} is not XML ({error.msg}). Export it again.") from error
-    if root.tag != _RDF:
+    if root.tag != f"{RDF}RDF":
         return ""
     if root.getroottree().docinfo.doctype:
         raise GridError(f"{name} has a DOCTYPE, whose entities are not read. Export it without.")
