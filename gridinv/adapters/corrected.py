@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,17 @@ import numpy as np
 
 from gridinv.adapters.cases import list_cases, load_grid
 from gridinv.adapters.converters import format_of
-from gridinv.atomic import check_writable, whole
+from gridinv.atomic import all_or_none, check_writable, protect
 from gridinv.errors import GridError, OutputError
 from gridinv.physics.edits import Edits, edited
 from gridinv.physics.grid import Grid
 from gridinv.physics.parameters import Places
 
 _HEADER = "! Corrections by gridinv."
+_CAUTION = (
+    "! If you change an element later, gridinv leaves out its correction. OpenDSS does not, so\n"
+    "! delete that element's lines here, unless you changed only a line's length.\n"
+)
 _FORMATS = {".json": "a pandapower network", ".dss": "a script of edits for OpenDSS"}
 
 
@@ -28,14 +33,12 @@ def check_grid_target(case: Any, path: Path) -> None:
             "table with --corrections, and make them in the tool that the grid came from."
         )
     suffix = source.suffix.lower() if source else ".json"
+    if source:
+        protect(source, included=True)
     check_writable(path)
     if suffix in _FORMATS and path.suffix.lower() != suffix:
         raise OutputError(f"Cannot write {path}: it is {_FORMATS[suffix]}, so end it in {suffix}.")
-    if not path.exists():
-        return
-    if source and source.exists() and path.samefile(source):
-        raise OutputError(f"Cannot write {path}: it is the grid file itself. Choose another name.")
-    if suffix == ".dss":
+    if suffix == ".dss" and path.exists():
         with path.open("rb") as file:
             start = file.read(len(_HEADER))
         if start not in (b"", _HEADER.encode()):
@@ -46,7 +49,10 @@ def check_grid_target(case: Any, path: Path) -> None:
 
 
 def write_corrected(case: Any, edits: Edits, wanted: Grid, path: Path) -> None:
-    """Write `case` with `edits`, which must make it the grid `wanted`."""
+    """Write `case` with `edits`, which must make it the grid `wanted`.
+
+    Other corrections that are at `path` are kept, as `NAME.1.bak`, `NAME.2.bak` and so on.
+    """
     check_grid_target(case, path)
     filed, source = load_grid(case), _file_of(case)
     if not _becomes(filed, edits, wanted):
@@ -57,14 +63,19 @@ def write_corrected(case: Any, edits: Edits, wanted: Grid, path: Path) -> None:
     if source and source.suffix.lower() == ".dss":
         from gridinv.adapters.opendss.edits import edit_script
 
-        text = f"{_HEADER} Redirect this script after {source.name!r}, then solve.\n"
+        text = f"{_HEADER} Redirect this script after {source.name!r}, then solve.\n{_CAUTION}"
         text += edit_script(source, edits)
     else:
         from gridinv.adapters.pandapower.edits import edited_json
 
         text = edited_json(source or case, edits)
-    with whole(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+    files = {path: text.encode()}
+    if path.exists() and (earlier := path.read_bytes()) not in (b"", files[path]):
+        backups = (path.with_name(f"{path.name}.{k}.bak") for k in count(1))
+        files[next(name for name in backups if not os.path.lexists(name))] = earlier
+    with all_or_none(list(files)) as drafts:
+        for draft, data in zip(drafts, files.values(), strict=True):
+            draft.write_bytes(data)
 
 
 def _file_of(case: Any) -> Path | None:

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from gridinv.adapters.opendss.gangs import Gangs
-from gridinv.adapters.opendss.script import (
+from gridinv.adapters.opendss.engine import (
     CONTROL_OFF,
     CONTROL_STATIC,
     SNAPSHOT,
-    Script,
     engine,
     option,
     settle,
 )
+from gridinv.adapters.opendss.gangs import Gangs
+from gridinv.adapters.opendss.script import Script
+from gridinv.adapters.opendss.syntax import quoted
 from gridinv.errors import GridError, listing
 from gridinv.physics.arrays import Phasors
 
@@ -159,7 +160,7 @@ class Circuit:
         return self.text(element, name).strip("[]() ").replace(",", " ").split()
 
     def edit(self, element: Element, properties: str) -> None:
-        self.dss.Text.Command(f'edit "{element.key}" {properties}')
+        self.dss.Text.Command(f"edit {quoted(element.key)} {properties}")
 
     def switch(self, element: Element, conductors: Iterable[int], *, closed: bool) -> None:
         active = self.select(element)
@@ -282,7 +283,8 @@ class Circuit:
                 self.switch(element, element.opened, closed=True)
                 for k in element.opened:
                     element.points[k] = bus, 0
-                self.edit(element, f'bus1="{bus}.{".".join(str(n) for _, n in element.points)}"')
+                nodes = ".".join([bus, *(str(n) for _, n in element.points)])
+                self.edit(element, f"bus1={quoted(nodes)}")
             else:
                 raise GridError(
                     f"{self.path}: {element} has an open conductor, and no grounded neutral. Close "
@@ -313,8 +315,9 @@ class Circuit:
         banks = [element for element in self.elements if element.kind == "capacitor"]
         stars = {point for bank in banks for point in bank.points[bank.width :] if point[1] > 3}
         for k, (bus, number) in enumerate(sorted(stars)):
+            star = quoted(f"{bus}.{number}")
             self.dss.Text.Command(
-                f'new reactor.gridinv_star_{k} phases=1 bus1="{bus}.{number}" r={_ANCHOR_OHM} x=0'
+                f"new reactor.gridinv_star_{k} phases=1 bus1={star} r={_ANCHOR_OHM} x=0"
             )
 
     def _read_admittances(self) -> None:

@@ -1,7 +1,11 @@
-"""Corrections as a script of `Edit` commands, to run after the user's own script."""
+"""Corrections as a script of `Edit` commands, to run after the user's own script.
 
-import re
+Each ends in a checksum of what the user's script says of its element. Once that has changed,
+`Script` leaves the command out.
+"""
+
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 from itertools import combinations
 from math import pi
 from pathlib import Path
@@ -10,13 +14,16 @@ import numpy as np
 
 from gridinv.adapters.changes import Change, changes
 from gridinv.adapters.opendss.circuit import Element, open_circuit
+from gridinv.adapters.opendss.ratings import rated_amperes
 from gridinv.adapters.opendss.reader import Reader
+from gridinv.adapters.opendss.syntax import quoted
 from gridinv.errors import GridError
 from gridinv.physics.arrays import Reals
 from gridinv.physics.edits import Edits, Reconnection
 from gridinv.physics.grid import GROUND
 
-_QUOTES = ('""', "''", "()", "[]", "{}")
+_OF_CODE = ("seasons", "ratings", "linetype")  # what else a line takes from its code
+_BUILD = "_SolveDirect  ! until it has solved, OpenDSS would put a line's R1 and X1 back\n"
 
 
 def edit_script(path: Path, edits: Edits) -> str:
@@ -34,7 +41,7 @@ def edit_script(path: Path, edits: Edits) -> str:
             ],
             "Lines": [_line(reader, c) for c in found if c.branch.kind == "line"],
         }
-    return "".join(
+    return _BUILD * bool(parts["Lines"]) + "".join(
         f"\n! {title}\n" + "".join(f"{line}\n" for line in lines)
         for title, lines in parts.items()
         if lines
@@ -47,14 +54,8 @@ def _edit(reader: Reader, element: Element, properties: Iterable[str], remark: s
             f"{reader.circuit.path}: {element} needs a correction, but shares its name with "
             "another, so no command can reach it. Give it a name of its own, and train again."
         )
-    return f"Edit {_quoted(str(element))} {' '.join(properties)}  ! {remark}"
-
-
-def _quoted(name: str) -> str:
-    if re.fullmatch(r"[\w.-]+", name):
-        return name
-    pair = next((pair for pair in _QUOTES if pair[1] not in name), _QUOTES[0])
-    return f"{pair[0]}{name}{pair[1]}"
+    line = f"Edit {quoted(str(element))} {' '.join(properties)}  ! {remark}"
+    return reader.circuit.script.guarded(line)
 
 
 def _remark(change: Change) -> str:
@@ -69,14 +70,14 @@ def _matrix(values: Reals) -> str:
 
 
 def _line(reader: Reader, change: Change) -> str:
-    """Its own matrices take the place of its line code or geometry, which others may share.
+    """A line code of its own takes the place of one that others may share. Its length stays.
 
     A conductor that is grounded at both ends is eliminated in the `Grid` (Kron's reduction), so
     the change to the reduced impedance is added to that of the other conductors.
     """
     circuit, line = reader.circuit, reader.series[change.place]
     width, hertz = line.width, circuit.dss.Solution.Frequency()
-    length, units = circuit.number(line, "length"), circuit.text(line, "units")
+    length = circuit.number(line, "length")
     series = -line.siemens[:width, width:]
     live = [k for k in range(width) if reader.at[line.points[k]] != GROUND]
     ohms, reduced = np.linalg.inv(series), np.linalg.inv(series[np.ix_(live, live)])
@@ -85,14 +86,27 @@ def _line(reader: Reader, change: Change) -> str:
     )
     nanofarads = (line.siemens[:width, :width] - series).imag / (pi * hertz) * 1e9
     properties = [
+        f"nphases={width} units={_unit(reader, line)} basefreq={hertz:g}",
         f"rmatrix={_matrix(ohms.real / length)}",
         f"xmatrix={_matrix(ohms.imag / length)}",
         f"cmatrix={_matrix(nanofarads.round(6) / length + 0.0)}",
-        f"length={length:.12g} units={units}",
     ]
-    if circuit.number(line, "basefreq") != hertz:
-        properties.append(f"basefreq={hertz:g}")
-    return _edit(reader, line, properties, _remark(change))
+    kept = ["normamps", "emergamps"] if rated_amperes(circuit, line) else []
+    kept += [name for name in _OF_CODE if circuit.script.definitions.values(line.key, name)]
+    properties += [f"{name}={quoted(circuit.text(line, name).strip('[]'))}" for name in kept]
+    # The name differs with the values, since an earlier script's code may still be in use.
+    code = f"{line.label}_{sha256(' '.join(properties).encode()).hexdigest()[:6]}"
+    edit = _edit(reader, line, [f"linecode={quoted(code)}"], _remark(change))
+    return f"New {quoted(f'LineCode.{code}')} {' '.join(properties)}\n{edit}"
+
+
+def _unit(reader: Reader, line: Element) -> str:
+    """That of its length. If it gives none, OpenDSS takes its code's, or metres for a geometry."""
+    units, code, *layout = reader.circuit.texts(line, "units", "linecode", "geometry", "spacing")
+    if units == "none" and code:
+        reader.circuit.dss.Text.Command(f"? {quoted(f'linecode.{code}.units')}")
+        return reader.circuit.dss.Text.Result()
+    return "m" if units == "none" and any(layout) else units
 
 
 def _transformer(reader: Reader, change: Change) -> str:
@@ -138,7 +152,7 @@ def _reconnection(reader: Reader, move: Reconnection) -> str:
         points = [element.points[conductor] for conductor in terminal]
         if filed in points:
             numbers = [str((found if point == filed else point)[1]) for point in points]
-            bus = _quoted(".".join([reader.circuit.script.bus(filed[0]), *numbers]))
+            bus = quoted(".".join([reader.circuit.script.bus(filed[0]), *numbers]))
             name = f"wdg={k} bus" if element.kind == "transformer" else f"bus{k}"
             properties.append(f"{name}={bus}")
     phases = (reader.grid.nodes[node].phase for node in (move.found, move.filed))

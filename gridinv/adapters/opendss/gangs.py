@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gridinv.adapters.opendss.script import MOST_CONTROL_STEPS, settle
+from gridinv.adapters.opendss.engine import MOST_CONTROL_STEPS, settle
 from gridinv.errors import GridError, listing
 
 if TYPE_CHECKING:

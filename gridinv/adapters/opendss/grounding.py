@@ -15,6 +15,7 @@ from networkx.utils import UnionFind
 
 from gridinv.adapters.opendss.circuit import LOADS, Circuit, Element, Point, phasors
 from gridinv.adapters.opendss.levels import PHASES
+from gridinv.adapters.opendss.syntax import quoted
 from gridinv.errors import listing
 from gridinv.physics.arrays import Reals
 
@@ -128,10 +129,8 @@ def _tie(circuit: Circuit, loose: _Loose, weights: Reals, siemens: float) -> Non
     microfarads = np.outer(weights, weights) * 1e6 * siemens
     microfarads /= 2 * pi * circuit.dss.Solution.Frequency()
     rows = " | ".join(" ".join(map(str, row[: k + 1])) for k, row in enumerate(microfarads))
-    circuit.dss.Text.Command(
-        f'new "capacitor.{_name(loose)}" phases={len(nodes)} '
-        f'bus1="{loose.bus}.{".".join(map(str, nodes))}" cmatrix=[{rows}]'
-    )
+    name, bus = quoted(f"capacitor.{_name(loose)}"), quoted(".".join(map(str, [loose.bus, *nodes])))
+    circuit.dss.Text.Command(f"new {name} phases={len(nodes)} bus1={bus} cmatrix=[{rows}]")
 
 
 def _note(circuit: Circuit, loose: list[_Loose]) -> None:

@@ -12,6 +12,7 @@ from gridinv.adapters.opendss.banks import bank_ports
 from gridinv.adapters.opendss.circuit import LOADS, SERIES, Circuit, Element, Point, open_circuit
 from gridinv.adapters.opendss.controllers import with_controllers
 from gridinv.adapters.opendss.grounding import tie_floating_parts
+from gridinv.adapters.opendss.ratings import rated_amperes, winding_amperes
 from gridinv.adapters.opendss.shapes import Profiles
 from gridinv.adapters.opendss.switches import Contacts, find_contacts
 from gridinv.adapters.technology import technology
@@ -192,7 +193,7 @@ class Reader:
             in_series = len(set(element.buses)) > 1
             kind = element.kind if in_series or element.kind == "line" else "shunt"
             sides = ["from", "to" if in_series else "from"][: len(element.buses)]
-            amperes = [self.circuit.number(element, "normamps") * in_series] * len(sides)
+            amperes = [rated_amperes(self.circuit, element) * in_series] * len(sides)
         self.sides[element] = kind, [side for side in sides for _ in range(element.width)]
         self.series[len(self._branches)] = element
         kept = [k for k, node in enumerate(nodes) if node != GROUND]
@@ -233,9 +234,7 @@ class Reader:
         buses = sorted(dict.fromkeys(element.buses), key=lambda bus: -self.bases[bus])
         names = ["hv", "lv"] if len(buses) < 3 else ["hv", "mv", *["lv"] * (len(buses) - 2)]
         sides = [names[buses.index(bus)] for bus in element.buses]
-        kva, kv = (np.array(self.circuit.array(element, n), float) for n in ("kvas", "kvs"))
-        amperes = kva / kv / (1 if element.phases == 1 else element.phases / np.sqrt(3))
-        amperes /= [sides.count(side) for side in sides]
+        amperes = np.divide(winding_amperes(self.circuit, element), [*map(sides.count, sides)])
         return "trafo" if len(buses) < 3 else "trafo3w", sides, amperes.tolist()
 
     def _add_switches(self, element: Element, nodes: list[int]) -> None:

@@ -1,97 +1,50 @@
 """Run a `.dss` script for the circuit that it builds, and for nothing else.
 
-The script goes to the engine a line at a time. So its reports can be left out, file names written
-on Windows can be found, and the user's spelling of names, which OpenDSS forgets, can be kept.
+OpenDSS never sees a line of the script. Each is parsed here, with its variables replaced, and its
+command, class and properties named in full. What `allowed` lists is then written anew, so that
+OpenDSS can read it in only one way. On the way, file names written on Windows are found, and the
+user's spelling of names, which OpenDSS forgets, is kept.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from shutil import copyfile
-from tempfile import TemporaryDirectory, mkdtemp
-from threading import RLock
 from typing import Any
 
 from gridinv import limits
-from gridinv.adapters.opendss.library import library
+from gridinv.adapters.opendss import allowed, syntax
+from gridinv.adapters.opendss.definitions import BUSES, Definitions
+from gridinv.adapters.opendss.engine import SNAPSHOT, option, properties_of, settle
+from gridinv.adapters.opendss.syntax import Parameter, completed, in_full, quoted, spelled
 from gridinv.atomic import protect
 from gridinv.errors import GridError, listing
 
-# Commands that write files, open windows or wait, and leave the circuit as it is.
-_REPORTS = re.compile(
-    "show|export.*|plot|save|dump|visualize|help|comhelp|about|panel|fileedit|formedit|alignfile"
-    "|top|di_plot|comparecases|yearlycurves|closedi|distribute|cvrtloadshapes|rephase|vdiff"
-    "|connect|disconnect|quit|wait"
-)
-_VALUE = r"""("[^"]*"|'[^']*'|\([^)]*\)|\[[^\]]*\]|\{[^}]*\}|[^\s,)\]}]+)"""
-_CODE = re.compile(r"""(?:"[^"]*"|'[^']*'|[^!/]|/(?!/))*""")
-_COMMAND = re.compile(r"([^\s=,]+)(?:[\s,]+(?![\s=])|$)(.*)")
-_ARGUMENT = re.compile(rf"(?:\w+\s*=\s*)?{_VALUE}")
-_DATA_FILE = re.compile(rf"\b((?:csv|pqcsv|sng|dbl)?file\s*=\s*){_VALUE}", re.IGNORECASE)
-_DATA_PATH = re.compile(rf"\bdatap\w*\s*=\s*{_VALUE}", re.IGNORECASE)
-_BUSES = re.compile(rf"\bbus(?:[12]|es)?\s*=\s*{_VALUE}", re.IGNORECASE)
-_NEW = re.compile(rf"(?:obj\w*\s*=\s*)?{_VALUE}(.*)", re.IGNORECASE)
 _GANGED = re.compile(r"^[ \t]*(?:!|//)[ \t]*gridinv[ \t]+ganged:(.*)", re.IGNORECASE | re.MULTILINE)
+_GUARD = re.compile(r"\[filed ([0-9a-f]{8})\]$")
 _WORD = re.compile(r"""[^\s=,"'()\[\]{}]+""")
-# OpenDSS's defaults, 15 and 10, are too few for a large feeder.
-_MOST_STEPS, MOST_CONTROL_STEPS = 200, 200
-_CONTROLS_HUNT = 485  # OpenDSS's number for "Max Control Iterations Exceeded"
 _DEEPEST = 100  # scripts within scripts
-_ONE_THREAD = RLock()  # or one could put OpenDSS's flags back while another needs them
-SNAPSHOT, CONTROL_OFF, CONTROL_STATIC = 0, -1, 0
+# The class to which a command applies its `editstring`, and the command's parameters.
+_EDIT_STRINGS = {
+    "reconductor": ("line", ("line1", "line2", "linecode", "geometry", "editstring", "nphases")),
+    "remove": ("load", ("elementname", "keepload", "editstring")),
+}
 
 
-@contextmanager
-def engine(path: Path) -> Iterator[Any]:
-    """A fresh engine that opens no editor, runs no program and writes to a scratch folder."""
-    try:
-        with _ONE_THREAD:
-            opendssdirect = library()
-    except ImportError as error:
-        raise GridError(
-            f"{path} is an OpenDSS model, and OpenDSS is not installed. "
-            "Install it with: pip install 'gridinv[opendss]'"
-        ) from error
-    basic = opendssdirect.Basic
-    with _ONE_THREAD, ExitStack() as stack:
-        # These hold for every engine in the process, so the caller's choices are put back.
-        for flag in (basic.AllowChangeDir, basic.AllowEditor, basic.AllowDOScmd):
-            stack.callback(flag, flag())
-            flag(False)
-        scratch = stack.enter_context(TemporaryDirectory())
-        dss = opendssdirect.NewContext()
-        dss.Basic.DataPath(scratch)
-        stack.callback(dss.Basic.ClearAll)
-        try:
-            yield dss
-        except opendssdirect.DSSException as error:
-            raise GridError(f"{path}: OpenDSS says: {error.args[-1]}") from error
+@dataclass
+class _File:
+    """A file that is being run.
 
+    Attributes:
+        is_script: Its name or its lines have shown that it is one, so a message may quote it.
+        corrections: Its guarded edits. Each is checked against the model as it was before them all.
+    """
 
-def option(dss: Any, name: str) -> str:
-    """A value that `Set` sets, in lower case."""
-    dss.Text.Command(f"get {name}")
-    return dss.Text.Result().lower()
-
-
-def settle(dss: Any, command: str = "solve") -> list[str]:
-    """Run a command that solves, and name the controls that hunt. They stay at their last step."""
-    solution = dss.Solution
-    solution.MaxIterations(max(solution.MaxIterations(), _MOST_STEPS))
-    solution.MaxControlIterations(max(solution.MaxControlIterations(), MOST_CONTROL_STEPS))
-    try:
-        dss.Text.Command(command)
-    except dss.DSSException as error:
-        if error.args[0] != _CONTROLS_HUNT:
-            raise
-        option(dss, "mode")  # the engine refuses all work until the next command
-        solution.SampleControlDevices()
-        waiting = [row.rpartition(",")[2].strip() for row in dss.CtrlQueue.Queue()[1:]]
-        dss.CtrlQueue.DoAllQueue()  # if it were cleared, they would wait for ever
-        return list(dict.fromkeys(waiting))
-    return []
+    path: Path
+    is_script: bool
+    corrections: list[tuple[str, list[Parameter]]] = field(default_factory=list)
 
 
 class Script:
@@ -104,26 +57,39 @@ class Script:
 
     def __init__(self, dss: Any, path: Path) -> None:
         self._dss, self._folder = dss, path.absolute().parent
-        self._scratch = dss.Basic.DataPath()
-        executive = dss.Executive
-        self._commands = [executive.Command(k + 1).lower() for k in range(executive.NumCommands())]
-        self._running: list[Path] = []
+        own = dss.Executive
+        self._commands = tuple(own.Command(k + 1).lower() for k in range(own.NumCommands()))
+        self._options = tuple(own.Option(k + 1).lower() for k in range(own.NumOptions()))
+        self._classes = {"circuit", *(name.lower() for name in dss.Basic.Classes())}
+        self._running: list[_File] = []
         self._bytes = 0
+        self._variables = syntax.Variables()
+        self._data: list[Path] = []  # the files that OpenDSS reads for the present line
         self._words: dict[str, str] = {}
         self._buses: dict[str, str] = {}
-        self._made: Counter[str] = Counter()
-        self._redefined: list[str] = []
-        self.twins: list[str] = []
         self.gangs: list[list[str]] = []
+        self._clear()
         protect(path)
         self._run(path)
         self._count_nodes(path)
+
+    def _clear(self) -> None:
+        self.definitions = Definitions()
+        self._class, self._active = "", ""  # what a name with no class, and a `~`, refer to
+        self._made: Counter[str] = Counter()
+        self._dynamic: set[str] = set()
+        self._corrected: set[str] = set()
+        self._redefined: list[str] = []
+        self._stale: dict[str, None] = {}
+        self.twins: list[str] = []
 
     @property
     def notes(self) -> list[str]:
         findings = {
             "Elements that share a name with an earlier one are numbered": self.twins,
             "These are defined twice, and the second definition edits the first": self._redefined,
+            "These have changed since their corrections were saved, so gridinv leaves those out. "
+            "OpenDSS itself would apply them: delete their lines, or train again": [*self._stale],
         }
         return [f"{what}: {listing(names)}." for what, names in findings.items() if names]
 
@@ -135,6 +101,12 @@ class Script:
         """The second part of `class.name`, as the user first wrote it."""
         return self._words.get(name.lower(), name).partition(".")[2]
 
+    def guarded(self, line: str) -> str:
+        """An `Edit` or a `New` with a comment, marked to hold only while its object is as now."""
+        _, (_, key), *given = syntax.parameters(line)
+        names = properties_of(key.partition(".")[0].lower())
+        return f"{line} [filed {self.definitions.checksum(key, in_full(given, names))}]"
+
     def _run(self, path: Path) -> None:
         try:
             self._bytes += path.stat().st_size
@@ -143,80 +115,214 @@ class Script:
         except OSError as error:
             raise GridError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
         self.gangs += [_WORD.findall(names) for names in _GANGED.findall(text)]
-        self._running.append(path.resolve())
+        file = _File(path.resolve(), path.resolve().suffix.lower() == ".dss")
+        self._running.append(file)
         self._folder = path.absolute().parent
-        for number, line in _statements(text):
+        for number, line in syntax.statements(text):
+            self._data = []
             try:
                 self._do(line)
-            except (self._dss.DSSException, ValueError) as error:
-                reason = " ".join(str(error.args[-1]).split())
-                raise GridError(f"{path}, line {number}: {reason}") from error
-        self._running.pop()
+            except (self._dss.DSSException, ValueError, OSError) as error:
+                raise GridError(f"{path}, line {number}: {self._reason(error)}") from None
+        for key, given in self._running.pop().corrections:
+            self.definitions.add(key, given)
+
+    def _reason(self, error: Exception) -> str:
+        """A script can name any file, so no word of one that may be private is repeated."""
+        if not self._running[-1].is_script:
+            return "this is no OpenDSS command. Redirect only to scripts."
+        if self._data and isinstance(error, self._dss.DSSException):
+            return (
+                f"OpenDSS cannot run this line, or cannot read {listing(self._data)}. Check the "
+                "line, and that the file holds numbers in the columns that it needs."
+            )
+        return " ".join(str(error.args[-1]).split())
 
     def _count_nodes(self, path: Path) -> None:
         """Bring the list of buses up to date, and refuse too many before they are solved."""
         if self._dss.Basic.NumCircuits():
-            self._dss.Text.Command("makebuslist")
+            self._send("makebuslist")
             limits.NODES.check(self._dss.Circuit.NumNodes(), path)
 
-    def _do(self, line: str) -> None:
-        command, rest = self._split(line)
-        if command in ("redirect", "compile"):
-            self._call(self._file(rest), stay=command == "compile")
-        elif command == "cd":
-            self._move(rest)
-        elif command in ("buscoords", "latlongcoords", "uuids"):
-            self._dss.Text.Command(f"{command} {self._data(rest)}")
-        elif command in ("set", "solve", "solveall"):
-            self._set(rest, solve=command != "set")
-        elif command in ("estimate", "allocateloads"):  # the first is the second, and a report
-            self._count_nodes(self._running[0])
-            settle(self._dss, "allocateloads")
-        elif command == "doscmd":
-            raise ValueError("DOScmd runs another program, which is not allowed. Remove the line.")
-        elif not _REPORTS.fullmatch(command):
-            if command == "new":
-                line = self._new(rest) or line
-            elif command in ("clear", "clearall"):
-                self._made, self._redefined, self.twins = Counter(), [], []
-            self._remember(line)
-            if "file" in line.lower():
-                line = _DATA_FILE.sub(lambda m: m[1] + self._data(m[2]), line)
-            self._dss.Text.Command(line)
+    def _send(self, command: str, given: Sequence[Parameter] = ()) -> None:
+        self._dss.Text.Command(f"{command} {spelled(given)}")
 
-    def _new(self, arguments: str) -> str | None:
-        """The command to run instead, if an element has that name already.
+    def _do(self, line: str) -> None:
+        if not (written := syntax.parameters(line)):
+            return
+        (target, word), *given = [(name, self._variables.all(value)) for name, value in written]
+        if target:
+            self._assign(target, word, given)
+            return
+        first = given[0][1].strip() if given else ""
+        match command := completed(word, self._commands):
+            case "new" | "edit" | "batchedit":
+                self._define(command, self._subject(first), given[1:], line)
+            case "more" | "m" | "~":
+                self._define("edit", self._object(self._active), given)
+            case "var":
+                for name, value in written[1:]:
+                    self._variables[name.lower()] = self._variables.first(value)
+            case "?":
+                self._refer_to(first.rpartition(".")[0])
+            case "redirect" | "compile":
+                self._call(self._file(first), stay=command == "compile")
+            case "cd":
+                self._move(first)
+            case "buscoords" | "latlongcoords":
+                self._send(command, [("", self._data_file(first))])
+            case "uuids":  # they name nothing that gridinv shows
+                self._file(first)
+            case "set" | "solve" | "solveall":
+                self._set(given, solve=command != "set")
+            case "estimate" | "allocateloads":  # the first is the second, and a report
+                self._count_nodes(self._running[0].path)
+                settle(self._dss, "allocateloads")
+            case "clear" | "clearall":
+                self._clear()
+                self._send(command)
+            case _ if command in allowed.COMMANDS:
+                self._pass_on(command, given)
+            case _ if command not in allowed.SKIPPED_COMMANDS:
+                what = "a command that a grid file may hold" if command else "an OpenDSS command"
+                raise ValueError(f"{word!r} is not {what}. Correct or remove the line.")
+
+    def _pass_on(self, command: str, given: list[Parameter]) -> None:
+        kind, names = _EDIT_STRINGS.get(command, ("", ()))
+        checked = []
+        for name, value in in_full(given, names) if kind else given:
+            if name and not name.isalnum():
+                raise ValueError(f"{command} has no parameter {name!r}. Correct it.")
+            if kind and name == "editstring":
+                checked.append((name, spelled(self._properties(kind, syntax.parameters(value)))))
+            else:
+                checked.append((name, self._plain(value)))
+        if given and command in ("select", "open", "close", "enable", "disable"):
+            self._refer_to(given[0][1])
+        self._send(command, checked)
+
+    def _object(self, name: str) -> str:
+        """`class.name` in the user's spelling. With no class, it is the last one referred to."""
+        kind, own = name.split(".", 1) if "." in name else (self._class, name)
+        if not (kind and own):
+            raise ValueError("the line names no object. Give one, as in Line.Main.")
+        if kind.lower() not in self._classes:
+            raise ValueError(f"{kind!r} is not a class of OpenDSS. Correct it.")
+        self._class = kind.lower()
+        self._active = f"{kind}.{_inert(self._variables.first(own))}"
+        return self._active
+
+    def _subject(self, name: str) -> str:
+        """The object that a line defines. One with its class shows that the file is a script."""
+        file, (kind, dot, _) = self._running[-1], name.partition(".")
+        file.is_script |= bool(dot) and kind.lower() in self._classes
+        return self._object(name if file.is_script else "")
+
+    def _refer_to(self, name: str) -> None:
+        with suppress(ValueError):  # OpenDSS says what is wrong
+            self._object(name)
+
+    def _assign(self, target: str, value: str, rest: list[Parameter]) -> None:
+        """A line `Class.name.property=value`, where the class or the object may be left out."""
+        owner, _, name = self._variables.first(target).rpartition(".")
+        key = self._subject(owner) if owner else self._object(self._active)
+        self._send("select", [("", key)])  # unlike Edit, it fails if there is no such object
+        self._define("edit", key, [(name, value), *rest])
+
+    def _define(self, command: str, key: str, given: list[Parameter], line: str = "") -> None:
+        kind = key.lower().partition(".")[0]
+        self._remember(key)
+        if kind == "circuit":  # its properties are those of its source, whose first is given
+            self._object("Vsource.source")
+            given = self._properties("vsource", [("bus1", "sourcebus"), *given])[1:]
+        else:
+            given = self._properties(kind, given, key.lower())
+        if guard := _GUARD.search(line):
+            if line in self._corrected:
+                return
+            if guard[1] != self.definitions.checksum(key, given):
+                self._stale[key] = None
+                self._active = ""
+                return
+            self._corrected.add(line)
+            self._running[-1].corrections.append((key, given))
+        if command == "new" and kind != "circuit":
+            command, key = self._new(key)
+        for own, value in given:
+            if own in BUSES:
+                self._remember(value, buses=True)
+        self._send(command, [("", key), *given])
+        if command == "batchedit":
+            for own in self.definitions.matching(kind, key.partition(".")[2]):
+                self.definitions.add(self._object(own), given)
+        elif not guard and (command == "new" or key in self.definitions):
+            self.definitions.add(self._active, given)
+
+    def _new(self, key: str) -> tuple[str, str]:
+        """The command and the name to use, which differ if an element has that name already.
 
         With `AllowDuplicates` it is a second element, which the engine cannot find by that name.
         """
-        match = _NEW.match(arguments)
-        if not match:
-            return None
-        name = match[1].strip("\"'()[]{}")
-        self._made[name.lower()] += 1
-        count = self._made[name.lower()]
+        self._made[key.lower()] += 1
+        count = self._made[key.lower()]
         if count == 1 or not self._dss.Basic.NumCircuits():
-            return None
-        if self._dss.Circuit.SetActiveElement(name) < 0:  # a line code or the like
-            return None
+            return "new", key
+        if self._dss.Circuit.SetActiveElement(key) < 0:  # a line code or the like
+            return "new", key
         if option(self._dss, "allowduplicates") == "no":
-            self._redefined.append(name)
-            return f'edit "{name}" {match[2]}'
-        self.twins.append(f"{name}#{count}")
-        return f'new "{self.twins[-1]}" {match[2]}'
+            self._redefined.append(key)
+            return "edit", key
+        self.twins.append(self._object(f"{key}#{count}"))
+        self._remember(self._active)
+        return "new", self._active
 
-    def _split(self, line: str) -> tuple[str, str]:
-        """The command in full, or "" if the line sets a property, and its arguments."""
-        match = _COMMAND.match(line)
-        if not match:
-            return "", line
-        word = match[1].lower().strip("\"'()[]{}")
-        if word not in self._commands:
-            word = next((name for name in self._commands if name.startswith(word)), "")
-        return word, match[2]
+    def _properties(self, kind: str, given: list[Parameter], key: str = "") -> list[Parameter]:
+        """Those that OpenDSS gets, each by its full name."""
+        names, kept = properties_of(kind), []
+        for name, value in in_full(given, names):
+            if name not in names:
+                if key not in self._dynamic:  # or else it is a variable of its equation
+                    raise ValueError(f"a {kind} has no property {name!r}. Correct or remove it.")
+            elif kind in allowed.CURVES and name in allowed.DATA_FILES:
+                kept.append((name, self._data_file(value)))
+            elif name in allowed.PROPERTIES:
+                kept.append((name, (self._curve if kind in allowed.CURVES else self._plain)(value)))
+            elif name == "action" and value[0].lower() in allowed.ACTIONS.get(kind, ""):
+                kept.append((name, _inert(value)))
+            elif name == "dynamiceq":
+                self._dynamic.add(key)
+            elif name not in allowed.SKIPPED_PROPERTIES and value.lower() != "none":
+                raise ValueError(
+                    f"the property {name!r} is not allowed, as a grid file may load no program or "
+                    "library. Remove it."
+                )
+        return kept
+
+    def _curve(self, value: str) -> str:
+        """Numbers, or `file=NAME col=2 header=yes` or the like, which OpenDSS reads itself."""
+        if "=" in value and (inner := syntax.parameters(value)) and inner[0][0]:
+            form = completed(inner[0][0], ("file", "dblfile", "sngfile"))
+            if form and all(name.isalnum() for name, _ in inner[1:]):
+                rest = "".join(f" {n}={v}" for n, v in inner[1:] if v.isalnum())
+                return f"{form}={quoted(self._data_file(inner[0][1]))}{rest}"
+        return _inert(value)
+
+    def _plain(self, value: str) -> str:
+        """A value. For `file=NAME` it is the list in that file, of numbers or the model's names."""
+        if "=" not in value or [n.lower() for n, _ in syntax.parameters(value)] != ["file"]:
+            return _inert(value)
+        path = self._file(syntax.parameters(value)[0][1])
+        limits.GRID_BYTES.check(path.stat().st_size, path)
+        lines = path.read_text(encoding="utf-8-sig", errors="backslashreplace").split("\n")
+        words = [own[0][1] for own in map(syntax.parameters, lines) if own]
+        known = {*self._words, *(word.partition(".")[2] for word in self._words)}
+        for word in words:
+            if word.lower() not in known and not re.fullmatch(r"[-+.\deE]+", word):
+                raise ValueError(f"{path} lists what is neither a number nor a name in the model.")
+        return _inert(spelled([("", word) for word in words]))
 
     def _call(self, path: Path, *, stay: bool) -> None:
-        if path.resolve() in self._running:
+        if any(path.resolve() == file.path for file in self._running):
             raise ValueError(f"{path.name} calls itself. Remove the line.")
         if len(self._running) >= _DEEPEST:
             raise ValueError(
@@ -227,63 +333,58 @@ class Script:
         self._run(path)
         self._folder = path.parent if stay else folder
 
-    def _set(self, options: str, *, solve: bool) -> None:
+    def _set(self, given: list[Parameter], *, solve: bool) -> None:
         """Set options. A run through time or a fault study says nothing of the normal state."""
-        for match in _DATA_PATH.finditer(options):
-            self._move(match[1])
-        self._dss.Text.Command(f"set {_DATA_PATH.sub('', options)}")
+        self._send("set", list(self._settings(given)))
         if solve:
-            self._count_nodes(self._running[0])
+            self._count_nodes(self._running[0].path)
             if self._dss.Solution.Mode() == SNAPSHOT:
                 settle(self._dss)
 
-    def _move(self, argument: str) -> None:
+    def _settings(self, given: list[Parameter]) -> Iterator[Parameter]:
+        for name, value in in_full(given, self._options):
+            if name == "datapath":
+                self._move(value)
+            elif name == "mode":  # some write a file as they are set, and all but one are ignored
+                yield name, "snapshot" if value[0] in "sS" else "daily"
+            elif name in allowed.OPTIONS:
+                if name in ("class", "type"):
+                    self._class = value.lower()
+                elif name in ("object", "element"):
+                    self._refer_to(value)
+                yield name, self._plain(value)
+            elif not allowed.SKIPPED_OPTIONS.fullmatch(name):
+                raise ValueError(f"{name!r} is not an option that a grid file may set. Remove it.")
+
+    def _move(self, name: str) -> None:
         """Change folder. One that is not on this machine was meant for the author's reports."""
-        self._folder = _find(self._folder, self._name(argument)) or self._folder
+        self._folder = _find(self._folder, name) or self._folder
 
-    def _name(self, argument: str) -> str:
-        match = _ARGUMENT.match(argument)
-        name = match[1].strip("\"'()[]{}").strip() if match else ""
-        if name.startswith("@"):
-            variable, dot, suffix = name.partition(".")
-            self._dss.Text.Command(f"var {variable}")
-            return self._dss.Text.Result().strip("{}") + dot + suffix
-        return name
+    def _file(self, name: str) -> Path:
+        for own in (name.strip(), f"{name.strip()}.dss"):
+            if (found := _find(self._folder, own)) and found.is_file():
+                protect(found, included=True)
+                return found
+        raise ValueError(f"there is no file {name!r} in {self._folder}. Correct the name.")
 
-    def _file(self, argument: str) -> Path:
-        name = self._name(argument)
-        found = _find(self._folder, name) or _find(self._folder, f"{name}.dss")
-        if found is None or found.is_dir():
-            raise ValueError(f"there is no file {name!r} in {self._folder}. Correct the name.")
-        protect(found, included=True)
-        return found
+    def _data_file(self, name: str) -> str:
+        self._data.append(self._file(name))
+        return str(self._data[-1])
 
-    def _data(self, argument: str) -> str:
-        """A data file's path for the engine, whose parser ends a value at any closing bracket."""
-        path = self._file(argument)
-        if set(str(path)) & set("\"')]}"):
-            copy = Path(mkdtemp(dir=self._scratch)) / "data"
-            path = copyfile(path, copy)
-        return f'"{path}"'
-
-    def _remember(self, line: str) -> None:
-        for word in _WORD.findall(line):
+    def _remember(self, value: str, *, buses: bool = False) -> None:
+        for word in _WORD.findall(value):
             if (lower := word.lower()) not in self._words:
                 self._words[lower] = word
                 self._words.setdefault(lower.partition(".")[0], word.partition(".")[0])
-        for word in _WORD.findall(" ".join(_BUSES.findall(line))):
-            name = word.partition(".")[0]
-            self._buses.setdefault(name.lower(), name)
+            if buses:
+                self._buses.setdefault(lower.partition(".")[0], word.partition(".")[0])
 
 
-def _statements(text: str) -> Iterator[tuple[int, str]]:
-    """Each line that says something, without its comment, and its number."""
-    in_comment = False
-    for number, line in enumerate(text.split("\n"), start=1):
-        if in_comment or line.lstrip().startswith("/*"):
-            in_comment = "*/" not in line
-        elif (code := _CODE.match(line)) and code[0].strip():
-            yield number, code[0].strip()
+def _inert(value: str) -> str:
+    """OpenDSS parses some values again, and a `name=` in one could then have it open a file."""
+    if "=" in value:
+        raise ValueError(f"{value!r} has an equals sign in it. Remove that, or close the bracket.")
+    return value
 
 
 def _find(folder: Path, name: str) -> Path | None:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridinv.adapters.opendss.circuit import Circuit, Element
+from gridinv.adapters.opendss.engine import engine
 from gridinv.adapters.opendss.loads import FIXED_Q, load_model, rated_kw
-from gridinv.adapters.opendss.script import Script, engine
+from gridinv.adapters.opendss.script import Script
 from gridinv.errors import listing
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Profile

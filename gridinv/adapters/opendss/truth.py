@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from gridinv.adapters.opendss.circuit import CONTROLS, LOADS, open_circuit, phasors
+from gridinv.adapters.opendss.engine import CONTROL_OFF, CONTROL_STATIC
 from gridinv.adapters.opendss.loads import Draw, load_model
 from gridinv.adapters.opendss.reader import Reader
 from gridinv.adapters.opendss.readings import Gauges
-from gridinv.adapters.opendss.script import CONTROL_OFF, CONTROL_STATIC
+from gridinv.adapters.opendss.syntax import quoted
 from gridinv.errors import GridError
 from gridinv.physics.arrays import Flags, Phasors, Reals
 from gridinv.physics.grid import Grid
@@ -123,8 +124,9 @@ class _Bench:
         else:
             model = _HOLDS_POWER
         (bus, first), (_, second) = draw.port
+        ends = quoted(f"{bus}.{first}.{second}")
         self._dss.Text.Command(
-            f'new load.gridinv_port_{number} phases=1 bus1="{bus}.{first}.{second}" status=fixed '
+            f"new load.gridinv_port_{number} phases=1 bus1={ends} status=fixed "
             f"conn={'delta' if second else 'wye'} kv={draw.rated_kv} {model} "
             f"kw={1e3 * draw.power.real} kvar={1e3 * draw.power.imag}"
         )
