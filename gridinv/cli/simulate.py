@@ -1,13 +1,13 @@
 """`gridinv simulate`."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gridinv.atomic import whole
+from gridinv.atomic import all_or_none
 from gridinv.cli import options
 from gridinv.cli.text import counted, describe, show
 from gridinv.errors import OutputError
@@ -67,7 +67,7 @@ def simulate(
     Writes sensors.csv, readings.csv, truth.csv (the voltages) and equipment.csv (the position of
     each switch, tap and capacitor): all four, or none.
     """
-    with _folder(Path(output)) as folder, ExitStack() as drafts:
+    with _folder(Path(output)) as folder:
         for name in _FILES:
             options.check_outputs({"-o": folder / name}, case, sensors)
 
@@ -81,10 +81,10 @@ def simulate(
         readings = day.readings.rename_axis(columns=None)
         sensors = sensor_table(feeder.sensors, feeder.grid)
         tables = sensors, readings, _truth(day, feeder.grid), _equipment(day)
-        for name, table in zip(_FILES, tables, strict=True):
-            draft = drafts.enter_context(whole(folder / name))
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                write_table(table, file)
+        with all_or_none([folder / name for name in _FILES]) as drafts:
+            for draft, table in zip(drafts, tables, strict=True):
+                with draft.open("w", encoding="utf-8", newline="") as file:
+                    write_table(table, file)
     what = f"{counted(snapshots, 'snapshot')}, shift {shift}, with the truth from {solver_of(case)}"
     show(
         [
