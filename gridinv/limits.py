@@ -42,5 +42,5 @@ CALIBRATED_SENSORS = Limit(4_000, "sensors to calibrate", _FEWER)
 CALIBRATED_SIZE = Limit(10_000_000, "sensors × (nodes + 2 loads) to calibrate", _FEWER)
 DENSE_SIZE = Limit(12_000_000, "nodes × loads", "Use `estimate`, which stays sparse.")
 DENSE_SENSORS = Limit(4_000, "sensors", DENSE_SIZE.remedy)
-EXPECTED_SENSORS = Limit(4_000, "sensors", "For expected_std, split the grid into its feeders.")
+
 FEEDERS = Limit(100_000, "or more feeders", "Split the manifest.")

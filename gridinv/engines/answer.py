@@ -24,13 +24,13 @@ class Batch(NamedTuple):
 
     Attributes:
         values: In pandapower's units, NaN where missing.
-        doubt: The standard deviation that each value has besides its meter's, in the same units.
+        added_std: The standard deviation that each value has besides its meter's.
         minute: Each one's minute past the hour. If it is given, they are smoothed in their order.
         shift: What to add to the means of the regimes' inputs. It needs a single state.
     """
 
     values: Reals
-    doubt: Reals | None = None
+    added_std: Reals | None = None
     minute: Indices | None = None
     shift: Reals | None = None
 
@@ -78,6 +78,14 @@ class Answer:
         """The attributes that have a row a snapshot."""
         return {name: own for name, own in vars(self).items() if isinstance(own, np.ndarray)}
 
+    def take(self, which: Indices | slice) -> "Answer":
+        """Some of the snapshots, each at most once."""
+        arrays = {name: own[which] for name, own in self.arrays.items()}
+        (rows, sensors), place = self.rejected, np.full(len(self.state), -1)
+        place[which] = np.arange(len(arrays["state"]))
+        inside = place[rows] >= 0
+        return Answer(**arrays, rejected=(place[rows[inside]], sensors[inside]))
+
 
 class Found(NamedTuple):
     """An answer whose states count along the model's domains and then these.
@@ -112,4 +120,4 @@ class Engine(Protocol):
     """A method of estimation."""
 
     def solve(self, batch: Batch) -> Answer:
-        """It takes no notice of the `doubt`: see `Engines`."""
+        """It takes no notice of `added_std`: see `Engines`."""

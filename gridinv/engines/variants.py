@@ -15,8 +15,8 @@ import torch
 
 from gridinv.ciirl.proposal import StateProposal
 from gridinv.engines.answer import Answer, Batch, Engine, joined
-from gridinv.engines.doubt import NOISE_STEP, loosened, noise_groups
 from gridinv.engines.learned import LearnedEngine
+from gridinv.engines.noise import NOISE_STEP, loosened, noise_groups
 from gridinv.physics.arrays import Flags, Indices
 from gridinv.physics.topology import Topology
 from gridinv.priors.domains import lone_domain
@@ -43,9 +43,10 @@ class Variant(NamedTuple):
         steps: For each sensor, the steps by which its noise is widened, or −1 to leave it out.
     """
 
-    state: Topology | None = None
+    topology: Topology | None = None
     load_priors: tuple[LoadPrior, ...] = ()
     free: bool = False
+    lines: tuple[int, ...] = ()
     steps: bytes = b""
 
 
@@ -78,7 +79,7 @@ class Engines:
     ) -> Answer:
         """`state`, `regimes` and `free` are as for `Variant`. `often`: many such calls follow."""
         if (
-            batch.doubt is None
+            batch.added_std is None
             and len(batch.values) < FEWEST_ROWS
             and not (state or load_priors or free)
         ):
@@ -93,7 +94,7 @@ class Engines:
                 )
                 continue
             kept, own = steps >= 0, batch.take(rows)
-            engine = self._engine(Variant(state, load_priors, free, steps.tobytes()), count)
+            engine = self._engine(Variant(state, load_priors, free, (), steps.tobytes()), count)
             answer = engine.solve(own._replace(values=own.values[:, kept]))
             answer.rejected = answer.rejected[0], np.flatnonzero(kept)[answer.rejected[1]]
             answer.score -= np.log(NOISE_STEP) * (~np.isnan(own.values) @ steps.astype(float))
@@ -118,7 +119,7 @@ class Engines:
             groups = absence_groups(np.isnan(values), _FEWEST_ABSENT)
         for rows, absent in groups:
             absent[list(self.params.learned.subset[:1])] = False  # so that there is still one
-            if batch.doubt is None:
+            if batch.added_std is None:
                 yield rows, -absent.astype(np.int8)
                 continue
             for own, steps in noise_groups(batch.take(rows), self.params.stats.noise):
@@ -128,7 +129,7 @@ class Engines:
         if variant == Variant():
             return self.trained
         params = self.params
-        like_trained = variant.state is None and (rows == 1 or rows >= FEWEST_ROWS)
+        like_trained = variant.topology is None and (rows == 1 or rows >= FEWEST_ROWS)
         key = variant, is_dense(params) and (like_trained or rows >= _LONG)
         engine = self._built.pop(key, None) or self._build(
             varied(params, variant), key[1], self.is_classical(variant.load_priors)
@@ -152,8 +153,8 @@ class Engines:
 
 def varied(params: ModelParameters, variant: Variant) -> ModelParameters:
     """What the engine of a variant knows."""
-    if variant.state is not None:
-        params = _in_topology(params, variant.state)
+    if variant.topology is not None:
+        params = _in_topology(params, variant.topology)
     if variant.load_priors:
         params = params.with_priors(loads=variant.load_priors)
     params = replace(params, controls=Controls(params.moving, params.held & (not variant.free)))

@@ -1,25 +1,23 @@
 """An answer with its statuses and rejections, as arrays. `Result` puts labels on it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from gridinv.bad_data import most_rejected
-from gridinv.engines.answer import Answer, Found
+from gridinv.engines.answer import Answer, Batch, Found
+from gridinv.engines.variants import Variant
+from gridinv.inference.posterior import Component, Posterior, meters_in
 from gridinv.inference.screening import Reason, Screened
 from gridinv.inference.statuses import FAILED, Cause, judge, status_of, too_many
 from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
 from gridinv.physics.meters import Meters
-from gridinv.physics.network import Network
-from gridinv.physics.powerflow import power_flow
 from gridinv.trained.parameters import ModelParameters
 
 # A rejection corrects nothing where most snapshots do not fit: of all, or within this many.
 _AROUND = 6
 _STATUS = status_of(np.array(list(Cause))).astype(np.int8)
-_SOLUTION_VALUES = 2**22  # whole solutions are held for about this many values at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +32,7 @@ class Estimate:
 
     params: ModelParameters
     readings: Reals
-    answer: Answer
+    posterior: Posterior
     cause: Indices
     rejected: tuple[Indices, Indices, Indices]
     notes: tuple[str, ...]
@@ -68,9 +66,26 @@ class Estimate:
                 cause[(cause == Cause.REJECTED) & _amid_misfits(cause)] = Cause.NEIGHBOURS
             for values in (answer.targets, answer.spread, answer.evidence, answer.settings):
                 values[status_of(cause) == FAILED] = np.nan
+        model = params
         if found.domains:
             params = params.with_priors(domains=(*params.priors.domains, *found.domains))
-        return cls(params, readings, answer, cause, rejected, tuple(screened.notes))
+        rows, topologies = np.arange(len(cause)), tuple(d.topology for d in params.priors.domains)
+        leader = Component(
+            model,
+            rows,
+            np.ones(len(rows)),
+            (Variant(),),
+            0 * rows,
+            topologies,
+            answer,
+            Batch(screened.kept),
+        )
+        return cls(params, readings, Posterior(leader), cause, rejected, tuple(screened.notes))
+
+    @property
+    def answer(self) -> Answer:
+        """The leading hypothesis's, with error bars that cover its rivals."""
+        return self.posterior.leader.answer
 
     @cached_property
     def status(self) -> Indices:
@@ -78,7 +93,6 @@ class Estimate:
 
     def take(self, which: Indices | slice) -> "Estimate":
         """Some of the snapshots, each at most once, in the order given."""
-        arrays = {name: own[which] for name, own in self.answer.arrays.items()}
         cause, place = self.cause[which], np.full(len(self.cause), -1)
         place[which] = np.arange(len(cause))
         rows, sensors, reasons = self.rejected
@@ -86,7 +100,7 @@ class Estimate:
         return replace(
             self,
             readings=self.readings[which],
-            answer=Answer(**arrays, rejected=(rows[:0], rows[:0])),
+            posterior=self.posterior.take(which),
             cause=cause,
             rejected=(place[rows[inside]], sensors[inside], reasons[inside]),
         )
@@ -122,20 +136,6 @@ class Estimate:
         power = self.params.injections(self.vm, self.va, self.y, p + 1j * q)
         power[self.status == FAILED] = complex(np.nan, np.nan)
         return power
-
-    def solutions(self, rows: Indices) -> Iterator[tuple[Indices, Network, Phasors]]:
-        """The full solution of these rows, block by block, each in its likeliest domain."""
-        answer = self.answer
-        for k in np.unique(answer.state[rows]):
-            network = meters_of(self.params, k).network
-            alike = rows[answer.state[rows] == k]
-            step = max(_SOLUTION_VALUES // network.variables.size, 1)
-            for block in np.split(alike, range(step, len(alike), step)):
-                if answer.x is None:
-                    y = self.y[block].astype(float)
-                    yield block, network, power_flow(network, y, drawn=True, tolerance=1e-8).x
-                else:
-                    yield block, network, answer.x[block]
 
     def used(self, rows: Indices) -> Flags:
         """Whether each reading of these rows, which are in rising order, went into the estimate."""
@@ -181,6 +181,5 @@ def _amid_misfits(cause: Indices) -> Flags:
     return (before[last] - before[first] > (last - first) / 2) | (before[-1] > len(cause) / 2)
 
 
-@lru_cache(maxsize=2)  # each block of a long file asks again, and mostly for the same domain
 def meters_of(params: ModelParameters, domain: int) -> Meters:
-    return Meters(params.network(domain), params.sensors)
+    return meters_in(params, params.priors.domains[domain].topology)

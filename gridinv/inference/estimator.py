@@ -7,7 +7,7 @@ import torch
 
 from gridinv.ciirl.posterior import ROUGH_ODDS
 from gridinv.engines.answer import Answer, Batch
-from gridinv.engines.doubt import in_steps
+from gridinv.engines.noise import in_steps
 from gridinv.engines.variants import Engines
 from gridinv.inference.columns import Columns
 from gridinv.inference.estimate import Estimate
@@ -59,8 +59,8 @@ class Estimator:
         wiring, untimely = self.params.calibration.wiring, None
         if wiring:
             values, untimely = wiring(batch.values, at)
-            doubt = None if batch.doubt is None else np.abs(wiring(batch.doubt, at)[0])
-            batch = batch._replace(values=values, doubt=doubt)
+            doubt = None if batch.added_std is None else np.abs(wiring(batch.added_std, at)[0])
+            batch = batch._replace(values=values, added_std=doubt)
             held = None if held is None else wiring(1.0 * held, at)[0] != 0
         screened = self._screen(batch.values, untimely, held, at is not None)
         if len(batch.values) >= FEWEST_JUDGED:
@@ -78,7 +78,7 @@ class Estimator:
         """With `columns`, faults of whole columns are looked for in what the estimates leave."""
         kept = in_steps(batch._replace(values=screened.kept), self.params.stats.noise)
         first = self.search.first(kept)
-        if columns and self._columns.judge(screened, first.answer, first.rows, batch.doubt):
+        if columns and self._columns.judge(screened, first.answer, first.rows, batch.added_std):
             kept = kept._replace(values=screened.kept)
             first = self.search.first(kept)
         found = self.search(kept, self._aside(batch.values, screened), first, forecasts)

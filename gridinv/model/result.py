@@ -7,6 +7,7 @@ import pandas as pd
 
 from gridinv.errors import OptionError
 from gridinv.inference.estimate import Estimate
+from gridinv.inference.posterior import Posterior
 from gridinv.inference.statuses import FAILED, REASONS, STATUSES, Cause
 from gridinv.physics.arrays import Indices
 from gridinv.physics.derived.unbalance import unbalance_percent
@@ -51,6 +52,10 @@ class Result:
     @property
     def grid(self) -> Grid:
         return self.estimate.params.grid
+
+    @property
+    def posterior(self) -> Posterior:
+        return self.estimate.posterior
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

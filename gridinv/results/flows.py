@@ -11,19 +11,25 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from gridinv.ciirl.encoder import MISFIT
-from gridinv.inference.estimate import Estimate, meters_of
-from gridinv.inference.statuses import FAILED
+from gridinv.inference.estimate import Estimate
+from gridinv.inference.linear_model import Errors, LinearModel, phasors
+from gridinv.inference.posterior import Component, Moments
 from gridinv.physics.arrays import Indices, Phasors, Reals, stack
 from gridinv.physics.derived.flows import Terminals
-from gridinv.results.expected import setting_variance
-from gridinv.results.posterior import Maps, Posterior, Posteriors, alike
 from gridinv.trained.parameters import ModelParameters
 
 _POWERS = ("branch_p_mw", "branch_q_mvar")
 _OF_TERMINALS = (*_POWERS, "branch_i_ka", "branch_p_std_mw", "branch_q_std_mvar", "branch_i_std_ka")
 _OF_BRANCHES = ("loading_percent", "loading_std_percent", "losses_mw", "losses_std_mw")
 _TOTAL = "total_losses_std_mw"
+_STD_OF = {
+    "branch_p_mw": "branch_p_std_mw",
+    "branch_q_mvar": "branch_q_std_mvar",
+    "branch_i_ka": "branch_i_std_ka",
+    "loading_percent": "loading_std_percent",
+    "losses_mw": "losses_std_mw",
+    "total_losses_mw": _TOTAL,
+}
 # Snapshots are worked in blocks of about this many values, which fit the cache.
 _BLOCK_VALUES = 2**16
 # A branch's admittance in series is this many times that to ground, at least.
@@ -31,16 +37,20 @@ _SERIES = 500
 
 
 class BranchTables:
-    """The tables of an outcome's lines and transformers, each in its likeliest switching state."""
+    """The tables of an estimate's lines and transformers."""
 
     def __init__(self, estimate: Estimate) -> None:
-        self._estimate, self._branches = estimate, _branches_of(estimate.params)
+        self._posterior = estimate.posterior
+        self._branches = branches_of(self._posterior.leader.params)
         self._values: dict[str, Reals] = {}
 
     def table(self, name: str) -> tuple[Reals, pd.Index]:
         """The values and the columns of one of `Result`'s tables. The powers take no draws."""
-        if name not in self._values:
-            self._values = self._work_out(spread=name not in _POWERS) | self._values
+        if name in _POWERS and name not in self._values:
+            self._values = self._work_out(self._posterior.leader, spread=False)
+        elif name not in self._values:
+            for mean, (values, std) in self._posterior.moments(self._moments).items():
+                self._values = {mean: values, _STD_OF[mean]: std} | self._values
         return self._values[name], self._columns(name)
 
     @property
@@ -58,38 +68,39 @@ class BranchTables:
             return pd.Index([name])
         return self._branches.by_terminal if name in _OF_TERMINALS else self._branches.by_branch
 
-    def _work_out(self, spread: bool) -> dict[str, Reals]:
-        estimate, branches, params = self._estimate, self._branches, self._estimate.params
+    def _moments(self, own: Component) -> Moments:
+        tables = self._work_out(own, spread=True)
+        tables["total_losses_mw"] = tables["losses_mw"].sum(1, keepdims=True)
+        return {mean: (tables[mean], tables[std]) for mean, std in _STD_OF.items()}
+
+    def _work_out(self, own: Component, spread: bool) -> dict[str, Reals]:
+        branches = self._branches
         names = (*_OF_TERMINALS, *_OF_BRANCHES, _TOTAL) if spread else _POWERS
-        tables = {k: np.full((len(estimate.status), len(self._columns(k))), np.nan) for k in names}
-        solved = np.flatnonzero(estimate.status != FAILED)
-        if not len(branches.by_branch):
-            return tables
-        used, settings = estimate.used(np.arange(len(estimate.status))), setting_variance(estimate)
-        for group, state, load_prior, read in alike(estimate, solved):
-            if spread or params.priors.uncertainty:
-                posterior = branches.posteriors(state, load_prior, read)
-            errors = _Errors(branches, posterior) if spread else None
-            of_solution = branches.maps(state)[0]
-            for rows, x in self._solutions(group, (read & ~used[group]).sum(1).mean()):
-                phasors = (of_solution @ x.T).T
-                if params.priors.uncertainty:
-                    meters = meters_of(params, state)
-                    off = meters.unwrap(estimate.readings[rows]) - meters.read(x, estimate.y[rows])
-                    phasors += posterior.explained(
-                        np.where(used[rows], off - params.stats.bias, np.nan)
-                    )
-                power = phasors[:, branches.voltage] * phasors[:, branches.current].conj()
+        tables = {k: np.full((len(own.rows), len(self._columns(k))), np.nan) for k in names}
+        for group, model in own.groups() if len(branches.by_branch) else ():
+            maps = branches.maps(model)
+            errors = model.errors("branches", phasors(*maps))
+            moments = _Errors(branches, errors) if spread else None
+            gaps = (model.used & ~own.used[group]).sum(1).mean()
+            for rows, x in self._solutions(own, group, gaps):
+                values = (maps[0] @ x.T).T
+                if model.params.priors.uncertainty is not None:
+                    causes = own.grid_causes(model, rows, model.near.meters.read(x, own.y[rows]))
+                    values += errors.quantity(model.follow(causes))
+                power = values[:, branches.voltage] * values[:, branches.current].conj()
                 found = dict(zip(_POWERS, (power.real, power.imag), strict=True))
-                if errors:
-                    found |= errors.tables(phasors, posterior.without(~used[rows]), settings[rows])
-                for name, values in found.items():
-                    tables[name][rows] = values
+                if moments:
+                    lost = errors.without(~own.used[rows])
+                    found |= moments.tables(values, lost, own.setting_variance[rows])
+                for name, table in found.items():
+                    tables[name][rows] = table
         return tables
 
-    def _solutions(self, rows: Indices, gaps: float) -> Iterator[tuple[Indices, Phasors]]:
+    def _solutions(
+        self, own: Component, rows: Indices, gaps: float
+    ) -> Iterator[tuple[Indices, Phasors]]:
         step = max(int(_BLOCK_VALUES / self._branches.phasors.shape[0] / (1 + gaps / 8)), 1)
-        for block, _, x in self._estimate.solutions(rows):
+        for block, x in own.solutions(rows):
             for start in range(0, len(block), step):
                 yield block[start : start + step], x[start : start + step]
 
@@ -140,16 +151,16 @@ class _Branches:
             for each in (self._terminals, self._ends)
         )
         self.phasors = sparse.vstack([outer, at.current[kept], inner], format="csr")
-        self._stamped = self._by_stamp() if params.priors.uncertainty and own else None
-        self.posteriors = Posteriors(params, self.maps)
 
-    def maps(self, state: int) -> Maps:
-        """A branch that is out carries nothing, whatever the voltages at its ends."""
-        there = ~np.isin(self.places, self._params.priors.domains[state].cut)
+    def maps(self, model: LinearModel) -> tuple[sparse.csr_array, sparse.csr_array | None]:
+        """For `phasors`. A branch that is out carries nothing, whatever its ends' voltages."""
+        there = ~np.isin(self.places, model.near.network.cut)
         kept = np.concatenate([there[self.owner], there[self.owner], there[self.end_owner]])
-        return sparse.csr_array(sparse.diags_array(1.0 * kept) @ self.phasors), self._stamped
+        stamped = self.by_stamp if model.params.priors.uncertainty else None
+        return sparse.csr_array(sparse.diags_array(1.0 * kept) @ self.phasors), stamped
 
-    def _by_stamp(self) -> sparse.csr_array:
+    @cached_property
+    def by_stamp(self) -> sparse.csr_array:
         parameters = self._params.stamps
         stamps = list(zip(parameters.branch.tolist(), parameters.equation.tolist(), strict=True))
 
@@ -174,36 +185,34 @@ class _Branches:
         return a, b, sparse.csr_array(each[a].T * np.where(a == b, 1, 2))
 
 
-_branches_of = lru_cache(maxsize=1)(_Branches)  # each block of a long file asks again
+branches_of = lru_cache(maxsize=1)(_Branches)  # each block of a long file asks again
 
 
 class _Errors:
     """The moments E[a b̄] and E[a b] of the errors of each pair of phasors that act together."""
 
-    def __init__(self, branches: _Branches, posterior: Posterior) -> None:
-        self._branches, self._posterior = branches, posterior
-        place = np.arange(posterior.draws.shape[1])
+    def __init__(self, branches: _Branches, errors: Errors) -> None:
+        self._branches, self._errors = branches, errors
+        place = np.arange(errors.draws.shape[1])
         v, i, e = place[branches.voltage], place[branches.current], place[branches.ends]
         a, b, _ = branches.end_pairs
         self._a, self._b = np.concatenate([v, i, v, e[a]]), np.concatenate([v, i, i, e[b]])
         self._parts = len(v) * np.arange(1, 4)
         few = max(4 * _BLOCK_VALUES // len(place), 1)  # draws at a time, to bound the memory
-        parts = np.split(posterior.draws, range(few, len(posterior.draws), few))
+        parts = np.split(errors.draws, range(few, len(errors.draws), few))
         self._shared = reduce(np.add, (self._moments(part[None]) for part in parts))
-        self._by_setting = self._moments(posterior.by_setting[:, None])
+        self._by_setting = self._moments(errors.by_setting[:, None])
         self._coupling = np.ravel(branches.conductance[b, a])
-        ends = np.vstack(
-            [part[:, branches.ends] for part in (posterior.draws, posterior.by_setting)]
-        )
+        ends = np.vstack([part[:, branches.ends] for part in (errors.draws, errors.by_setting)])
         self._ends = np.ascontiguousarray(ends).view(float).T
-        self._resistances = posterior.resistances[:, branches.places]
+        self._resistances = errors.model.grid_errors(errors.model.grid_draws)[:, branches.places]
 
     def _moments(self, draws: Phasors) -> Phasors:
         """(rows, 2, pairs), from (rows, draws, phasors)."""
         a, b = draws[..., self._a], draws[..., self._b]
         return np.stack([np.einsum("rkp,rkp->rp", a, other) for other in (b.conj(), b)], 1)
 
-    def tables(self, phasors: Phasors, gaps: Phasors, settings: Reals) -> dict[str, Reals]:
+    def tables(self, values: Phasors, gaps: Phasors, settings: Reals) -> dict[str, Reals]:
         """All but the powers. `gaps` are further draws, and `settings` the controls' variances."""
         at, moments = self._branches, self._shared
         if settings.size:
@@ -214,12 +223,15 @@ class _Errors:
             np.split(moments[:, k], self._parts, 1) for k in (0, 1)
         )
         # dS = Ī dV + V dĪ
-        v, i = phasors[:, at.voltage], phasors[:, at.current].conj()
+        v, i = values[:, at.voltage], values[:, at.current].conj()
         size, square = i.real**2 + i.imag**2, i * i
         both = size * vv.real + np.abs(v) ** 2 * ii.real + 2 * (i * v.conj() * vi2).real
         apart = (square * vv2 + v * v * ii2.conj() + 2 * i * v * vi).real
         shape = size, (square * ii2).real, ii.real, np.abs(ii2)
-        current, variance = _magnitude(*shape, 1 / MISFIT)[0], _magnitude(*shape, 1)[1]
+        current, variance = (
+            _magnitude(*shape, 1 / self._errors.inflation)[0],
+            _magnitude(*shape, 1)[1],
+        )
         current, current_std = current * at.base_ka, np.sqrt(variance) * at.base_ka
         each = 100 * current / at.rated_ka
         loading = np.fmax.reduceat(each, at.first, 1)
@@ -231,7 +243,7 @@ class _Errors:
             "branch_i_std_ka": current_std,
             "loading_percent": loading,
             "loading_std_percent": np.fmax.reduceat(highest, at.first, 1),
-            **self._losses(phasors[:, at.ends], ee, ee2, gaps[..., at.ends], settings),
+            **self._losses(values[:, at.ends], ee, ee2, gaps[..., at.ends], settings),
         }
 
     def _losses(
@@ -245,15 +257,17 @@ class _Errors:
         (a, b, by_branch), pull = at.end_pairs, (at.conductance @ e.T).T
         first = np.searchsorted(at.end_owner, np.arange(len(at.places)))
         unseen = ((self._coupling * ee).real @ by_branch.T).clip(min=0)
-        losses = np.add.reduceat((e.conj() * pull).real, first, 1) + unseen / MISFIT
+        losses = np.add.reduceat((e.conj() * pull).real, first, 1) + unseen / self._errors.inflation
         linear = 2 * (pull[:, a].conj() * (pull[:, b] * ee + pull[:, b].conj() * ee2)).real
         variance = (linear @ by_branch.T).clip(min=0) + unseen**2
         variance += losses**2 * (self._resistances**2).sum(0)
 
-        weights = np.hstack([np.ones((len(e), len(self._posterior.draws))), settings])
+        weights = np.hstack([np.ones((len(e), len(self._errors.draws))), settings])
         total = 4 * (weights * (np.ascontiguousarray(pull).view(float) @ self._ends) ** 2).sum(1)
         total += 4 * (np.einsum("rke,re->rk", gaps, pull.conj()).real ** 2).sum(1)
-        total += (unseen.sum(1) / MISFIT) ** 2 + ((losses @ self._resistances.T) ** 2).sum(1)
+        total += (unseen.sum(1) / self._errors.inflation) ** 2 + (
+            (losses @ self._resistances.T) ** 2
+        ).sum(1)
         return {
             "losses_mw": losses,
             "losses_std_mw": np.sqrt(variance),

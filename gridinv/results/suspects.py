@@ -5,7 +5,6 @@ The bad-data test rejects a sound reading now and then, so a long record always 
 
 import numpy as np
 
-from gridinv import limits
 from gridinv.bad_data import FALSE_OUTLIER
 from gridinv.inference.estimate import Estimate, meters_of
 from gridinv.inference.screening import Reason
@@ -78,7 +77,7 @@ def _grossly_off(estimate: Estimate, rows: Indices, sensors: Indices) -> Indices
     order = np.argsort(-off)
     worst = order[np.unique(sensors[order], return_index=True)[1]]
     worst = worst[off[worst] > _GROSS * params.stats.noise[sensors[worst]]]
-    if len(worst) and len(params.sensors) <= limits.EXPECTED_SENSORS.most:
+    if len(worst):
         some, place = np.unique(rows[worst], return_inverse=True)
         spread = expected_spread(estimate.take(some))[place, sensors[worst]]
         worst = worst[off[worst] > _GROSS * spread]

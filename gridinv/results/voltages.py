@@ -5,19 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from gridinv.errors import OptionError
 from gridinv.inference.estimate import Estimate
-from gridinv.inference.statuses import FAILED
+from gridinv.inference.linear_model import Errors, LinearModel
 from gridinv.physics.arrays import Phasors, Reals
 from gridinv.physics.derived.unbalance import unbalance_percent
 from gridinv.physics.grid import Grid, Label
-from gridinv.physics.network import Variables
 from gridinv.physics.sensors import Locator
-from gridinv.results.expected import setting_variance
-from gridinv.results.posterior import Posteriors, alike
-from gridinv.trained.parameters import ModelParameters
 
 _PAIRS = ("ab", "bc", "ca")
 _BLOCK_VALUES = 2**20
@@ -40,10 +35,10 @@ def base_volts(grid: Grid) -> Reals:
     return 1e3 * np.array([grid.nodes[k].base_kv for k in grid.shown])
 
 
-@lru_cache(maxsize=1)  # each block of a long file asks again
-def _posteriors(params: ModelParameters) -> Posteriors:
-    each = sparse.eye_array(Variables(params.grid).size, format="csr")
-    return Posteriors(params, lambda _: (each[params.grid.shown], None))
+def _node_errors(model: LinearModel) -> tuple[Phasors, Errors]:
+    """The voltages of the nodes shown where the grid is linearised, and their errors."""
+    shown = model.params.grid.shown
+    return model.near.x[shown], model.errors("nodes", lambda effect: effect.dx[:, shown])
 
 
 @lru_cache(maxsize=1)
@@ -67,20 +62,19 @@ def line_to_line(estimate: Estimate) -> LineToLine:
     The phases' errors partly cancel, by as much as the posterior says. What a snapshot's own error
     bars have beyond the posterior's, as from a doubtful switch, is taken to be common to both.
     """
-    params, grid = estimate.params, estimate.params.grid
+    leader, grid = estimate.posterior.leader, estimate.params.grid
     if not isinstance(grid.labels, pd.MultiIndex):
         raise OptionError(
             f"Grid {grid.name!r} is balanced, so its voltages are line to line as they are."
         )
     labels, (a, b), spans = _pairs(grid)
     v = estimate.vm * np.exp(1j * np.radians(estimate.va))
-    across, rows = v[:, a] - v[:, b], np.arange(len(v))
+    across = v[:, a] - v[:, b]
     stated = np.stack([(estimate.vm_std / estimate.vm) ** 2, np.radians(estimate.va_std) ** 2])
     variance = np.full((2, *across.shape), np.nan)
-    used, settings = estimate.used(rows), setting_variance(estimate)
-    for group, state, load_prior, read in alike(estimate, rows[estimate.status != FAILED]):
-        posterior = _posteriors(params)(state, load_prior, read)
-        x = posterior.x[grid.shown]
+    used, settings = leader.used, leader.setting_variance
+    for group, model in leader.groups():
+        x, errors = _node_errors(model)
         centre = np.append(x, x[a] - x[b])
 
         def squares(draws: Phasors, centre: Phasors = centre) -> Reals:
@@ -89,11 +83,11 @@ def line_to_line(estimate: Estimate) -> LineToLine:
             both = np.divide(both, centre, out=np.zeros_like(both), where=centre != 0)
             return np.stack([both.real**2, both.imag**2])
 
-        shared, by_setting = squares(posterior.draws).sum(1), squares(posterior.by_setting)
-        size = len(group) * len(centre) * (1 + (read & ~used[group]).sum(1).max())
+        shared, by_setting = squares(errors.draws).sum(1), squares(errors.by_setting)
+        size = len(group) * len(centre) * (1 + (model.used & ~used[group]).sum(1).max())
         for block in np.array_split(group, min(size // _BLOCK_VALUES + 1, len(group))):
             own = shared[:, None] + settings[block] @ by_setting
-            own += squares(posterior.without(~used[block])).sum(2)
+            own += squares(errors.without(~used[block])).sum(2)
             beyond = (stated[:, block] - own[..., : len(x)]).clip(min=0)
             variance[:, block] = own[..., len(x) :] + (beyond[..., a] + beyond[..., b]) / 2
     vm, (relative, turn) = np.abs(across) / spans, np.sqrt(variance)
@@ -105,16 +99,15 @@ def line_to_line(estimate: Estimate) -> LineToLine:
 
 def unbalance_std_percent(estimate: Estimate, bus: Label) -> float:
     """One standard deviation of a three-phase bus's unbalance, in the first snapshot."""
-    params, grid = estimate.params, estimate.params.grid
-    ((_, state, load_prior, read),) = alike(estimate, np.zeros(1, dtype=int))
-    posterior = _posteriors(params)(
-        state, load_prior, read & estimate.used(np.zeros(1, dtype=int))[0]
-    )
+    grid, leader = estimate.params.grid, estimate.posterior.leader
+    ((first, model),) = leader.groups(np.zeros(1, dtype=int))
+    x, errors = _node_errors(model)
     own = grid.labels.get_indexer([(bus, phase) for phase in "abc"])
-    moved = np.sqrt(setting_variance(estimate)[0])[:, None] * posterior.by_setting[:, own]
+    moved = np.sqrt(leader.setting_variance[0])[:, None] * errors.by_setting[:, own]
     v = estimate.vm[0, own] * np.exp(1j * np.radians(estimate.va[0, own].astype(float)))
-    steps = np.vstack([np.zeros(3), posterior.draws[:, own], moved])
-    near = v * (1 + _SMALL * steps / posterior.x[grid.shown[own]])
+    steps = np.vstack([np.zeros(3), errors.draws[:, own], moved])
+    steps = np.vstack([steps, errors.without(~leader.used[first])[0][:, own]])
+    near = v * (1 + _SMALL * steps / x[own])
     found = unbalance_percent(grid.labels[own], np.abs(near), np.angle(near, deg=True))[1]
     return float(np.linalg.norm(found - found[0]) / _SMALL)
 
@@ -125,13 +118,11 @@ def standard_errors(estimate: Estimate, count: int) -> Reals:
     They are correlated as in the commonest state and regime. A node that is dead there is
     independent of the others. Some snapshot must have an estimate.
     """
-    params, rng = estimate.params, np.random.default_rng(0)
-    groups = alike(estimate, np.flatnonzero(estimate.status != FAILED))
-    group, state, load_prior, read = max(groups, key=lambda found: len(found[0]))
-    posterior = _posteriors(params)(state, load_prior, read)
-    moved = np.sqrt(setting_variance(estimate)[group].mean(0))[:, None] * posterior.by_setting
-    turn = np.exp(-1j * np.angle(posterior.x[params.grid.shown]))
-    root = (np.vstack([posterior.draws, moved]) * turn).real
+    leader, rng = estimate.posterior.leader, np.random.default_rng(0)
+    group, model = max(leader.groups(), key=lambda found: len(found[0]))
+    x, errors = _node_errors(model)
+    moved = np.sqrt(leader.setting_variance[group].mean(0))[:, None] * errors.by_setting
+    root = (np.vstack([errors.draws, moved]) * np.exp(-1j * np.angle(x))).real
     samples = rng.standard_normal((count // 2, len(root))) @ root
     still = ~samples.any(0)
     samples[:, still] = rng.standard_normal((len(samples), still.sum()))

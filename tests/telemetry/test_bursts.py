@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gridinv.engines.answer import Batch
-from gridinv.engines.doubt import in_steps, noise_groups
+from gridinv.engines.noise import in_steps, noise_groups
 from gridinv.io.sensors import sensor_table
 from gridinv.physics.sensors import Sensor
 from gridinv.simulation import Scenario, noisy, solve_batched

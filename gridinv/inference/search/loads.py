@@ -69,11 +69,11 @@ def try_misfiled(at: Attempts, load_priors: tuple[LoadPrior, ...], counts_as: in
 
 def try_bursts(at: Attempts) -> None:
     """A load strays from its mean in bursts, so doubts are widened before a meter is blamed."""
-    if (doubt := at.batch.doubt) is None:
+    if (doubt := at.batch.added_std) is None:
         return
     best = at.best
     for own, state in at.by_state(np.flatnonzero(at.faulty & doubt.any(1))):
-        batch = at.batch.take(own)._replace(doubt=_BURST * doubt[own], minute=None)
+        batch = at.batch.take(own)._replace(added_std=_BURST * doubt[own], minute=None)
         if found := at.estimate(own, state, batch=batch):
             answer, sound = found[0], found[0].fits.copy()
             sound[answer.rejected[0]] = False

@@ -16,16 +16,16 @@ from gridinv.trained.parameters import ModelParameters
 
 NOISE_STEP = 2.0
 _GROUPS = 3
-# The prior of a load with a meter of its own gains this many times that meter's doubt.
+# The prior of a load with a meter of its own gains this many times that meter's added spread.
 _LOOSER = 4.0
 # A load's Q follows its P if the file gives it at most this much Q for each P.
 _MOST_REACTIVE = 2.0
 
 
 def noise_groups(batch: Batch, noise: Reals) -> Iterator[tuple[Indices, Indices]]:
-    """A few groups of rows that are alike in their doubt, and the steps that cover each."""
-    assert batch.doubt is not None
-    wider, present = 1 + (batch.doubt / noise) ** 2, ~np.isnan(batch.values)
+    """A few groups of rows that are alike in their added spread, and the steps that cover each."""
+    assert batch.added_std is not None
+    wider, present = 1 + (batch.added_std / noise) ** 2, ~np.isnan(batch.values)
     steps = 0.5 * np.log(wider) / np.log(NOISE_STEP)
     group = (steps * np.sqrt(np.arange(len(noise)) + np.pi)).sum(1)  # a number for each pattern
     if len(np.unique(group)) > _GROUPS:
@@ -38,28 +38,33 @@ def noise_groups(batch: Batch, noise: Reals) -> Iterator[tuple[Indices, Indices]
 
 
 def in_steps(batch: Batch, noise: Reals) -> Batch:
-    """With its groups' doubt, so that any of its rows keep their noise, and scores compare."""
-    if batch.doubt is None:
+    """With its groups' spread, so that any of its rows keep their noise, and scores compare."""
+    if batch.added_std is None:
         return batch
-    doubt = np.empty(batch.doubt.shape)
+    added = np.empty(batch.added_std.shape)
     for rows, steps in noise_groups(batch, noise):
-        doubt[rows] = _doubt(noise, steps)
-    return batch._replace(doubt=doubt)
+        added[rows] = _added_std(noise, steps)
+    return batch._replace(added_std=added)
+
+
+def steps_of(added_std: Reals, noise: Reals) -> Indices:
+    """The steps of what `in_steps` gives."""
+    return np.rint(0.5 * np.log1p((added_std / noise) ** 2) / np.log(NOISE_STEP)).astype(np.int8)
 
 
 def loosened(params: ModelParameters, steps: Indices) -> tuple[LoadPrior, ...]:
-    """The regimes, with room for each load to be wherever its own meter's doubt allows.
+    """The load priors, with room for each load to be wherever its own meter allows.
 
     A mean is no noisy copy of the instant: it is the instant that scatters about the mean. So the
-    value and its doubt must take the place of the load's prior, and not be drawn towards it.
+    value and its spread must take the place of the load's prior, and not be drawn towards it.
     """
-    loads, doubt = params.grid.loads, _doubt(params.stats.noise, steps.clip(min=0))
+    loads, added = params.grid.loads, _added_std(params.stats.noise, steps.clip(min=0))
     room = np.zeros((2, len(loads)))
-    for j in np.flatnonzero(doubt):
+    for j in np.flatnonzero(added):
         quantity, view = params.sensors[j].quantity, params.views[j]
         if view.branch < 0 and view.loads and quantity.is_power:
             part = int(quantity.part == "imaginary")
-            room[part, [k for k, _ in view.loads]] = _LOOSER * doubt[j] / np.sqrt(len(view.loads))
+            room[part, [k for k, _ in view.loads]] = _LOOSER * added[j] / np.sqrt(len(view.loads))
     if not room.any():
         return params.priors.loads
     power = np.array([load.power for load in loads])
@@ -74,5 +79,5 @@ def loosened(params: ModelParameters, steps: Indices) -> tuple[LoadPrior, ...]:
     )
 
 
-def _doubt(noise: Reals, steps: Indices) -> Reals:
+def _added_std(noise: Reals, steps: Indices) -> Reals:
     return noise * np.sqrt(NOISE_STEP ** (2.0 * steps) - 1)

@@ -1,0 +1,302 @@
+"""The grid to first order in one topology and load prior, and the errors that an estimate leaves.
+
+Standard normal causes c, which are the loads' codes and the grid's errors, move the solution and
+the readings over their noise:
+
+    F dx + B c = 0,     r = H dx + D c + noise.
+
+A draw from the prior, less the estimate that its own readings would give, is a draw of the
+estimate's error. That estimate takes one sparse solve, so the cost is linear in the grid's size.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gridinv.ciirl.encoder import MISFIT
+from gridinv.decoder.linear import operating_point
+from gridinv.inference.gaussian import Gaussian
+from gridinv.physics.arrays import Flags, Phasors, Reals
+from gridinv.physics.meters import Meters
+from gridinv.physics.sensitivity import ReadingSensitivity
+from gridinv.physics.wls.bordered import DENSE_COLUMN, Bordered
+from gridinv.priors.loads import LoadPrior, broad_load_prior
+from gridinv.trained.parameters import ModelParameters
+
+# Draws take up about this many values. The most give a standard deviation to 4%, the fewest to 9%.
+_VALUES, _FEWEST_DRAWS, _MOST_DRAWS = 2**21, 48, 256
+
+
+class Effect(NamedTuple):
+    """What some causes do, a row each.
+
+    Attributes:
+        dx, dy, dh: The change in the solution, the inputs and the readings.
+        stamps: What the grid's errors add to the equations, as `Parameters.currents`, if any.
+    """
+
+    dx: Phasors
+    dy: Reals
+    dh: Reals
+    stamps: Phasors | None = None
+
+
+Quantity = Callable[[Effect], np.ndarray]
+"""Something that is linear in an `Effect`, with a row for each of its rows."""
+
+
+def phasors(of_solution: sparse.sparray, of_stamps: sparse.sparray | None = None) -> Quantity:
+    """The phasors of_solution @ x + of_stamps @ `Parameters.currents`."""
+
+    def quantity(effect: Effect) -> Phasors:
+        values = of_solution @ effect.dx.T
+        if effect.stamps is not None and of_stamps is not None:
+            values = values + of_stamps @ effect.stamps.T
+        return values.T
+
+    return quantity
+
+
+def linearised(params: ModelParameters, meters: Meters, mean: Reals) -> ReadingSensitivity:
+    """The grid's derivatives near these inputs, where the model's method takes them."""
+    if params.method == "wls":
+        from gridinv.engines import classical  # loads scipy.special
+
+        return classical.start(meters)
+    centre = broad_load_prior(params.grid).mean
+    return ReadingSensitivity(meters, *operating_point(meters.network, centre, mean))
+
+
+class LinearModel:
+    """The causes are the prior's codes, and then the grid's errors.
+
+    Args:
+        meters: In the topology.
+        used: The readings that the snapshots have, but for a few gaps.
+
+    Attributes:
+        near: The derivatives, and the solution at which they are taken.
+        noise: An error's effect grows with the load. To the estimate, that growth is more noise.
+    """
+
+    def __init__(
+        self, params: ModelParameters, meters: Meters, prior: LoadPrior, used: Flags
+    ) -> None:
+        self.params, self.prior, self.used = params, prior, used
+        self.near = near = linearised(params, meters, prior.mean)
+        self._uncertainty, self._codes = params.priors.uncertainty, prior.factor.shape[1]
+        self._count = int(np.clip(_VALUES // len(near.x), _FEWEST_DRAWS, _MOST_DRAWS))
+        self._errors: dict[Hashable, Errors] = {}
+        y, size = near.y[: params.grid.layout.size], len(near.x)
+        self._by_solution, by_input = near.network.tangent(near.x, y)
+        self._seen, self.readings = meters.tangent(near.x), meters.read(near.x, y)
+        self._mismatch = (by_input[:size] + 1j * by_input[size:]) @ prior.factor
+        self._direct, self.noise = meters.direct @ prior.factor, params.stats.noise
+        if self._uncertainty is not None:
+            stamps, errors = params.stamps, self._uncertainty.factor
+            self._in_service = ~np.isin(stamps.branch, near.network.cut)
+            currents = sparse.diags_array(stamps.currents(near.x) * self._in_service)
+            self._stamps = currents @ errors[stamps.owner]
+            direct = (near.read_directly(stamps) @ self._stamps).real
+            direct += sparse.diags_array(self.readings) @ errors[stamps.places.size :]
+            self._mismatch = sparse.hstack([self._mismatch, stamps.spread @ self._stamps]).tocsr()
+            self._direct = sparse.hstack([self._direct, direct]).tocsr()
+            growth = sum((effect.dh**2).sum(0) for effect in self._growth())
+            self.noise = np.sqrt(self.noise**2 + growth)
+
+    def errors(self, key: Hashable, quantity: Quantity) -> "Errors":
+        """Those of a quantity. They are kept under `key`, for a file's next block."""
+        if key not in self._errors:
+            self._errors[key] = Errors(self, quantity)
+        return self._errors[key]
+
+    @cached_property
+    def gaussian(self) -> Gaussian:
+        """Of the readings over `noise`."""
+        return Gaussian(lambda r: self._all(r)[1], len(self.used))
+
+    def follow(self, causes: Reals) -> Effect:
+        dx = self.near.after((self._mismatch @ causes.T).T)
+        dh = ((self._seen @ dx.T).real + self._direct @ causes.T).T
+        codes, errors = np.hsplit(causes, [self._codes])
+        stamps = (self._stamps @ errors.T).T if errors.size else None
+        return Effect(dx, (self.prior.factor @ codes.T).T, dh, stamps)
+
+    def estimate(self, readings: Reals) -> Effect:
+        """What the estimate makes of these changes in the readings."""
+        return self.follow(self._all(readings * self.used / self.noise)[0])
+
+    def grid_causes(self, off: Reals) -> Reals:
+        """The grid's errors as causes, given what the estimated loads leave of the readings.
+
+        Args:
+            off: (snapshots, sensors), with NaN for a reading that was not used.
+        """
+        solve, gaussian = self._grid_alone
+        return solve(gaussian.condition(np.where(self.used, off / self.noise, 0)).filled)[0]
+
+    def grid_errors(self, causes: Reals) -> Reals:
+        """`physics.parameters`' vector for rows of causes."""
+        size = self.params.stamps.places.size
+        if self._uncertainty is None:
+            return np.zeros((len(causes), size))
+        return (self._uncertainty.factor[:size] @ causes[:, self._codes :].T).T
+
+    @cached_property
+    def grid_draws(self) -> Reals:
+        """Causes whose squares add up to the prior of the grid's errors, the same in any model."""
+        if self._uncertainty is None:
+            return np.zeros((0, self._codes))
+        errors = self._uncertainty.left(self._root(self._uncertainty.factor.shape[1], "grid"))
+        return np.pad(errors, ((0, 0), (self._codes, 0)))
+
+    def prior_draws(self) -> Iterator[Effect]:
+        """Rows whose squares add up to the prior's covariance. Those of `grid_draws` are first."""
+        codes = self._root(self._codes, "loads")
+        codes = np.pad(codes, ((0, 0), (0, self._direct.shape[1] - self._codes)))
+        yield from map(self.follow, self.near.blocks(np.vstack([self.grid_draws, codes])))
+        yield from self._growth()
+
+    def noise_draws(self) -> Reals:
+        return self._root(len(self.used), "noise") * self.params.stats.noise
+
+    def _growth(self) -> Iterator[Effect]:
+        """Of random errors of the grid, each together with a random change of the loads."""
+        if self._uncertainty is None:
+            return
+        rng, stamps = np.random.default_rng(0), self.params.stamps
+        for own in self.near.blocks(np.arange(count := self._count // 2)):
+            dy = self.prior.sample(len(own), rng) - self.prior.mean
+            causes = rng.standard_normal((len(own), self._uncertainty.factor.shape[1]))
+            errors = self._uncertainty.errors(causes)[:, stamps.owner] * self._in_service
+            currents = stamps.currents(self.near.solutions(dy)) * errors / np.sqrt(count)
+            dx, dh = self.near.with_stamps(stamps, currents)
+            yield Effect(dx, 0 * dy, dh, currents)
+
+    def _root(self, width: int, stream: str) -> Reals:
+        """Rows whose squares add up to a unit variance: exactly, if there is room."""
+        if width <= self._count:
+            return np.eye(width)
+        signs = np.random.default_rng(list(stream.encode())).choice([-1, 1], (width, self._count))
+        return signs.T / np.sqrt(self._count)
+
+    def _solver(self, first: int) -> "_Solver":
+        """One that moves only the causes from `first` on."""
+        weigh = sparse.diags_array(self.used / self.noise)
+        free = sparse.diags_array(1.0 * (np.arange(self._direct.shape[1]) >= first))
+        mismatch = sparse.vstack([self._mismatch.real, self._mismatch.imag]) @ free
+        seen = weigh @ sparse.hstack([self._seen.real, -self._seen.imag])
+        settled = self._uncertainty.settled if self._uncertainty else np.zeros((0, 0))
+        return _Solver(self._by_solution, mismatch, seen, weigh @ self._direct @ free, settled)
+
+    @cached_property
+    def _all(self) -> "_Solver":
+        return self._solver(0)
+
+    @cached_property
+    def _grid_alone(self) -> tuple["_Solver", Gaussian]:
+        solve = self._solver(self._codes)
+        return solve, Gaussian(lambda r: solve(r)[1], len(self.used))
+
+
+class Errors:
+    """The estimate's errors in a quantity, as rows whose squares add up to their covariance.
+
+    Attributes:
+        inflation: No load prior is quite the true one. The learned methods allow this much more
+            variance for what the readings leave open.
+    """
+
+    def __init__(self, model: LinearModel, quantity: Quantity) -> None:
+        self.model, self.quantity = model, quantity
+        self.inflation = 1.0 if model.params.method == "wls" else MISFIT
+        self._by_reading: dict[int, np.ndarray] = {}
+
+    def _left(self, effect: Effect) -> np.ndarray:
+        return self.quantity(effect) - self.quantity(self.model.estimate(effect.dh))
+
+    @cached_property
+    def draws(self) -> np.ndarray:
+        """With the taps and capacitors known. The first rows go with `LinearModel.grid_draws`."""
+        model = self.model
+        unexplained = [np.sqrt(self.inflation) * self._left(own) for own in model.prior_draws()]
+        noise = map(model.estimate, model.near.blocks(model.noise_draws()))
+        return np.vstack([*unexplained, *map(self.quantity, noise)])
+
+    @cached_property
+    def by_setting(self) -> np.ndarray:
+        """The effect of one step of each moving control, once the loads have made up for it."""
+        near, params = self.model.near, self.model.params
+        if not len(params.moving):
+            return self.draws[:0]
+        layout = params.grid.layout
+        dy = 1.0 * (np.arange(layout.size) == layout.controls.start + params.moving[:, None])
+        dx = near.solutions(dy)
+        return self._left(Effect(dx, dy, near.readings(dx, dy)))
+
+    def without(self, lost: Flags) -> np.ndarray:
+        """The rows to add for snapshots that lack readings: (snapshots, gaps, quantity)."""
+        model, width = self.model, self.draws.shape[1]
+        if not (lost := lost & model.used).any():
+            return np.zeros((len(lost), 0, width), self.draws.dtype)
+        which, root, _ = model.gaussian.missing(lost)
+        sensors, place = np.unique(which, return_inverse=True)
+        if len(self._by_reading) * width > _VALUES:
+            self._by_reading.clear()
+        new = np.array([k for k in sensors.tolist() if k not in self._by_reading], dtype=int)
+        for own in model.near.blocks(new) if len(new) else ():
+            units = (own[:, None] == np.arange(len(model.used))) * model.noise
+            self._by_reading.update(
+                zip(own.tolist(), self.quantity(model.estimate(units)), strict=True)
+            )
+        effect = np.array([self._by_reading[k] for k in sensors.tolist()])
+        real = root @ effect.view(float)[place.reshape(which.shape)]
+        return np.sqrt(self.inflation) * real.view(effect.dtype)
+
+
+class _Solver:
+    """The likeliest causes c for readings r, and the weighted residuals μ = W r:
+
+        ⎡ 0   0   Fᵀ  Hᵀ  0 ⎤ ⎡ dx ⎤   ⎡ 0 ⎤
+        ⎢ 0  −I   Bᵀ  Dᵀ  S ⎥ ⎢ c  ⎥   ⎢ 0 ⎥
+        ⎢ F   B   0   0   0 ⎥ ⎢ λ  ⎥ = ⎢ 0 ⎥
+        ⎢ H   D   0   I   0 ⎥ ⎢ μ  ⎥   ⎢ r ⎥
+        ⎣ 0   Sᵀ  0   0   X ⎦ ⎣ ν  ⎦   ⎣ 0 ⎦
+
+    S is `Uncertainty.settled`. With X = (2 I − SᵀS)⁻¹ − SᵀS, it leaves the last causes the
+    covariance (I − S Sᵀ)².
+    """
+
+    def __init__(
+        self, f: sparse.sparray, b: sparse.sparray, h: sparse.sparray, d: sparse.sparray, s: Reals
+    ) -> None:
+        (sensors, causes), gram = d.shape, s.T @ s
+        x = sparse.csr_array(np.linalg.inv(2 * np.eye(len(gram)) - gram) - gram)
+        settled = sparse.csr_array(np.pad(s, ((causes - len(s), 0), (0, 0))))
+        blocks = [
+            [None, None, f.T, h.T, None],
+            [None, -sparse.eye_array(causes), b.T, d.T, settled],
+            [f, b, None, None, None],
+            [h, d, None, sparse.eye_array(sensors), None],
+            [None, settled.T, None, None, x],
+        ]
+        matrix = sparse.block_array(blocks, format="csc")
+        matrix.eliminate_zeros()
+        self._causes, self._size = slice(f.shape[0], f.shape[0] + causes), matrix.shape[0]
+        border = np.zeros(self._size, dtype=bool)
+        border[self._causes] = (sparse.vstack([b, d]) != 0).sum(axis=0) > DENSE_COLUMN
+        self._factors = Bordered(matrix, border)
+        self._mu = slice(self._causes.stop + f.shape[0], self._causes.stop + f.shape[0] + sensors)
+
+    def __call__(self, readings: Reals) -> tuple[Reals, Reals]:
+        found = np.empty((len(readings), self._causes.stop - self._causes.start)), 0 * readings
+        step = max(_VALUES // self._size, 16)
+        for rows in (slice(start, start + step) for start in range(0, len(readings), step)):
+            right = np.zeros((self._size, len(readings[rows])))
+            right[self._mu] = readings[rows].T
+            solution = self._factors.solve(right)
+            found[0][rows], found[1][rows] = solution[self._causes].T, solution[self._mu].T
+        return found
