@@ -25,6 +25,9 @@ _A_MONDAY = np.datetime64("2024-01-01")
 # Plant below this share of its rating is off: an idle store draws about a hundredth.
 _IDLE = 0.02
 
+UNMETERED = "unmetered"
+"""The `Load.kind` of demand that is known only from the voltages. It is no customer."""
+
 Label = int | str
 Port = tuple[int, int]
 """Two nodes that an element is connected across. The second may be `GROUND`."""
