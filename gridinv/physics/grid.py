@@ -140,6 +140,8 @@ class Controller:
         per_step: What a tap's step up adds to the voltage that it sees. 0 for a capacitor.
         reversible: It has other settings for power that flows backwards, and is then held.
         delay_s: Of several that would move, the quickest goes first.
+        least_reactive: For the power factor, a bank goes on only if this share of its own reactive
+            power is drawn.
     """
 
     name: str
@@ -156,6 +158,7 @@ class Controller:
     per_step: float = 0.0
     reversible: bool = False
     delay_s: float = 0.0
+    least_reactive: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -175,6 +178,9 @@ class Load:
             whatever the file sets it to. 0 if the file does not say.
         technology: A generator's, if the file says or implies it. Plant of one kind moves together.
         profile: The name of its `Profile`, or "".
+        profile_base: What the profile multiplies, if that cannot be `power`, whose P or Q is 0.
+        usual_share: The share of `power` that it draws in the normal state, if its voltage is then
+            below the band of its response.
     """
 
     kind: str
@@ -188,10 +194,14 @@ class Load:
     rating: float = 0.0
     technology: Literal["", "solar", "wind"] = ""
     profile: str = ""
+    profile_base: complex | None = None
+    usual_share: float = 1.0
 
     @property
     def base(self) -> complex:
         """What its profile multiplies: `power`, or its rating fed in if the file has it off."""
+        if self.profile_base is not None:
+            return self.profile_base
         return complex(-self.rating) if abs(self.power.real) < _IDLE * self.rating else self.power
 
 

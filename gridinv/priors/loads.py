@@ -117,7 +117,7 @@ def lighter(grid: Grid, load_prior: LoadPrior, share: float) -> LoadPrior:
 
 def load_sizes(grid: Grid) -> Reals:
     """The apparent power that each load's spread is measured in."""
-    sizes = np.array([max(abs(load.power), load.rating) for load in grid.loads])
+    sizes = np.array([max(abs(load.power) * load.usual_share, load.rating) for load in grid.loads])
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
     return np.where(sizes > 0, sizes, _SMALLEST_LOAD * typical)
 
@@ -128,7 +128,7 @@ def full_power(grid: Grid) -> Phasors:
         [
             complex(-own.rating, own.power.imag)
             if own.role == "generation" and own.rating > abs(own.power.real)
-            else own.power
+            else own.power * own.usual_share
             for own in grid.loads
         ],
         dtype=complex,

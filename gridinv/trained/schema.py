@@ -72,7 +72,9 @@ RECORDS = {
     ),
     "Source": _record(Source, "kind index name nodes va_degree vm_pu"),
     "Load": _record(
-        Load, "kind index name port power sign role response rating technology profile"
+        Load,
+        "kind index name port power sign role response rating technology profile profile_base "
+        "usual_share",
     ),
     "VoltageResponse": _record(VoltageResponse, "p q rated_pu band edge low ramp cutoff"),
     "Profile": _record(Profile, "name step_s p q"),
@@ -82,7 +84,7 @@ RECORDS = {
     "Controller": _record(
         Controller,
         "name controls watches low high ports phase branch side drop scalar_drop per_step "
-        "reversible delay_s",
+        "reversible delay_s least_reactive",
     ),
     "Sensor": _record(
         Sensor,
@@ -129,7 +131,11 @@ def _from_1(tag: str, keys: Keys) -> Keys:
 
 
 def _from_2(tag: str, keys: Keys) -> Keys:
-    added: dict[str, Keys] = {"Grid": {"dataset": ""}}
+    added: dict[str, Keys] = {
+        "Grid": {"dataset": ""},
+        "Load": {"profile_base": None, "usual_share": 1.0},
+        "Controller": {"least_reactive": 0.5},
+    }
     return keys | added.get(tag, {})
 
 

@@ -71,6 +71,7 @@ def test_a_regulator_moves_as_in_opendss(tmp_path, unit, relay):
         ("numsteps=2 kvar=[200 400]", "type=kvar on=500 off=-100"),
         ("", "type=current ctratio=10 on=12 off=6 ctphase=max"),
         ("", "type=pf on=0.93 off=-0.9"),
+        ("", "type=pf on=0.93 off=-0.9 pctminkvar=250"),
         ("", "type=time on=2 off=6"),
         ("", "type=kvar on=5000 off=-5000 voltoverride=yes vmin=115 vmax=119.5"),
     ],

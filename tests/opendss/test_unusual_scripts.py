@@ -5,6 +5,7 @@ from gridinv.adapters.opendss import read_grid, solve
 from gridinv.errors import GridError
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
+from gridinv.priors.loads import full_power
 from tests.opendss.helpers import BASES, SMALL, gaps, nominal_state, plain_opendss, steady, write
 from tests.opendss.test_truth import disagreements
 
@@ -151,3 +152,43 @@ def test_a_fuse_before_a_delta_load_opens_whole(tmp_path):
     opened = power_flow(Network(grid, [False]), grid.nominal[None]).x[0, grid.shown]
     assert abs(opened[3]) == pytest.approx(tail, abs=1e-6)
     assert abs(nominal_state(grid)["Tail", "a"]) < tail
+
+
+@pytest.mark.parametrize("far", ["kv=21.6 kw=2400", "kv=12.47 kw=9000", "kv=21.6 kw=2400 model=2"])
+def test_a_load_below_its_vminpu_is_expected_to_draw_what_it_does_in_opendss(tmp_path, far):
+    text = (
+        f"{SMALL}New Line.Spur bus1=Tail bus2=Far length=20\nNew Load.Far bus1=Far {far}\n{BASES}"
+    )
+    grid = read_grid(path := write(tmp_path, text))
+    y = solve(path, grid, [], steady(grid)).scenario.y[0]
+    drawn = y[grid.layout.p] + 1j * y[grid.layout.q]
+    assert full_power(grid) == pytest.approx(drawn, rel=1e-5)
+    assert abs(drawn[-1]) < 0.9 * abs(grid.loads[-1].power)
+
+
+def test_loads_that_are_carried_only_as_impedances_are_named(tmp_path):
+    with pytest.raises(GridError, match=r"cannot carry its rated load.*Load\.Town"):
+        read_grid(write(tmp_path, f"{SMALL}~ kw=20000\nLine.Main.Length=300\n{BASES}"))
+
+
+@pytest.mark.parametrize(
+    ("lines", "amperes"),
+    [
+        ("New Line.L Tail Far", 0),
+        ("New Line.L Tail Far normamps=400", 400),
+        ("New Line.K Tail Near normamps=400\nNew Line.L like=K bus2=Far", 400),
+        ("New LineCode.C r1=1\nNew Line.L Tail Far normamps=90 linecode=C", 0),
+        ("New LineCode.C r1=1 norm=400\nNew Line.L Tail Far C", 400),
+        ("New Line.L Tail Far\nBatchEdit Line.^l normamps=400", 400),
+        ("New WireData.W rac=1 gmrac=1 radius=1\nGEOMETRY", 0),
+        ("New WireData.W rac=1 gmrac=1 radius=1 normamps=400\nGEOMETRY", 400),
+        ("New Reactor.L Tail Far x=1", 0),
+        ("New Transformer.L buses=[Tail Far]", 0),
+        ("New XfmrCode.C kvas=[2160 2160]\nNew Transformer.L xfmrcode=C buses=[Tail Far]", 100),
+    ],
+)
+def test_only_a_rating_that_the_script_gives_is_one(tmp_path, lines, amperes):
+    geometry = "New LineGeometry.G nconds=1 nphases=1 cond=1 wire=W h=30\nNew Line.L Tail Far geo=G"
+    grid = read_grid(write(tmp_path, f"{SMALL}{lines.replace('GEOMETRY', geometry)}\n{BASES}"))
+    (branch,) = (branch for branch in grid.branches if branch.name == "L")
+    assert 1e3 * max(branch.rated_ka) == pytest.approx(amperes, abs=0.1)

@@ -134,7 +134,8 @@ class _Settings:
                     kvar / (3e3 if circuit.positive_sequence else 1e3) for kvar in (off, on)
                 )
             else:
-                own = replace(own, watches="power_factor")
+                least = circuit.number(name, "pctminkvar") / 100
+                own = replace(own, watches="power_factor", least_reactive=least)
                 low, high = (factor + 2 * (factor < 0) for factor in (on, off))
             own = replace(own, low=low, high=high)
         yield own

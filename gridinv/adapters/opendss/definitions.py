@@ -57,6 +57,17 @@ class Definitions:
         """Each value that `of` has for one of these properties."""
         return [value for name, value in self.of(key) if name in names]
 
+    def last(self, key: str, *names: str) -> Parameter:
+        """Of these properties, the one that it was given last, or else what it is `like` was."""
+        key, seen = key.lower(), set()
+        while key not in seen:
+            seen.add(key)
+            given = [own for own in self._given.get(key, ()) if own[0] in (*names, "like")]
+            if given and given[-1][0] != "like":
+                return given[-1]
+            key = f"{key.partition('.')[0]}.{given[-1][1]}" if given else key
+        return "", ""
+
     def checksum(self, key: str, edit: Iterable[Parameter]) -> str:
         """Of what an edit rests on: the object's connection if it moves a bus, or else the rest."""
         moves = any(name in BUSES for name, _ in edit)

@@ -24,6 +24,7 @@ _MODELS = {
 }
 FIXED_Q = (6, 7)
 _ADMITTANCE_MODE = 2
+_USUAL_VMINPU = 0.95
 DEAD_PU = 0.05
 """An element that sees less than this has no supply."""
 # A rated voltage is odd beyond this factor from its bus's. 208 V on 240 V is within it.
@@ -36,6 +37,7 @@ class Draw:
 
     Attributes:
         rated_kv: The voltage across the port at which it draws `power`, in MW and Mvar.
+        share: As `Load.usual_share`.
     """
 
     element: Element
@@ -43,6 +45,7 @@ class Draw:
     rated_kv: float
     power: complex
     response: VoltageResponse | None
+    share: float = 1.0
 
 
 def ports(element: Element, *, delta: bool) -> list[tuple[Point, Point]]:
@@ -60,13 +63,24 @@ def draws(
     """Split an element into its ports. `solved` holds OpenDSS's voltages, in kV."""
     ends, kv = rated_ports(circuit, element)
     response: VoltageResponse | None
+    vm = [abs(solved.get(a, 0) - solved.get(b, 0)) / base_kv for a, b in ends]
     if element.kind == "load":
         power, response = _load(circuit, element, kv / base_kv)
+        shares = [_usual_share(power, response, own) for own in vm]
     else:
         response = _generator_response(circuit, element, kv / base_kv)
-        vm = np.array([abs(solved.get(a, 0) - solved.get(b, 0)) for a, b in ends]) / base_kv
-        power = _generator_power(circuit, element, response, vm, solved)
-    return [Draw(element, port, kv, power / 1e3, response) for port in ends]
+        power = _generator_power(circuit, element, response, np.array(vm), solved)
+        shares = [1.0] * len(ends)
+    pairs = zip(ends, shares, strict=True)
+    return [Draw(element, port, kv, power / 1e3, response, share) for port, share in pairs]
+
+
+def _usual_share(power: complex, response: VoltageResponse, vm: float) -> float:
+    """Below `vminpu`, the share of its power that a load draws. An impedance has that limit too."""
+    lowest = response.band[0] if response.band else _USUAL_VMINPU
+    if not power or not DEAD_PU < vm < lowest * response.rated_pu:
+        return 1.0
+    return min(abs(response.drawn(np.array([power]), np.array([vm])).item() / power), 1.0)
 
 
 def rated_ports(circuit: Circuit, element: Element) -> tuple[list[tuple[Point, Point]], float]:

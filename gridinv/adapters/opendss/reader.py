@@ -319,9 +319,9 @@ class Reader:
         ]
 
     def _loads(self, element: Element) -> list[Load]:
-        base = self.bases[element.buses[0]]
-        draws = loads.draws(self.circuit, element, base, self.solved)
-        if any(self._is_shorted(draw.port, base) for draw in draws):
+        base_kv = self.bases[element.buses[0]]
+        draws = loads.draws(self.circuit, element, base_kv, self.solved)
+        if any(self._is_shorted(draw.port, base_kv) for draw in draws):
             self._findings["With no way back for their current, these are left out"].append(element)
             return []
         self.draws += draws
@@ -337,14 +337,29 @@ class Reader:
         ports = [(self.at[draw.port[0]], self.at[draw.port[1]]) for draw in draws]
         rating = loads.rated_kw(self.circuit, element) / 1e3 / element.phases
         own = [
-            Load(kind, label, label, port, draw.power, sign, role, draw.response, rating)
+            Load(
+                kind,
+                label,
+                label,
+                port,
+                draw.power,
+                sign,
+                role,
+                draw.response,
+                rating,
+                usual_share=draw.share,
+            )
             for port, draw in zip(ports, draws, strict=True)
         ]
-        profile = self._profiles.find(element, 1e3 * element.phases * own[0].base) if own else None
+        if not own:
+            return []
+        size = 1e3 * element.phases
+        profile, kva = self._profiles.find(element, size * own[0].base)
+        base = kva / size if kva != size * own[0].base else None
         name = profile.name if profile else ""
         plant = technology((name, label), profile) if kind == "gen" else ""
         plant = "solar" if kind == "sgen" else plant
-        return [replace(load, technology=plant, profile=name) for load in own]
+        return [replace(load, technology=plant, profile=name, profile_base=base) for load in own]
 
     def _is_shorted(self, port: tuple[Point, Point], base: float) -> bool:
         """Whether a lone load to ground has pulled a floating part's phase down to nothing."""
@@ -352,6 +367,10 @@ class Reader:
         rest = [abs(self.solved.get((bus, n), 0)) / base for n in levels.PHASES if n != number]
         own = abs(self.solved.get(port[0], 0)) / base
         return not other[1] and own < loads.DEAD_PU and max(rest) > _DISPLACED_PU
+
+    def _sagging(self) -> list[Element]:
+        """The loads that draw under half of their power, as their voltage is so low."""
+        return list(dict.fromkeys(draw.element for draw in self.draws if draw.share < 0.5))
 
     def _checked(self, grid: Grid) -> Grid:
         """Make sure that the grid behaves as the circuit does."""
@@ -369,6 +388,12 @@ class Reader:
         finding = f"differs from OpenDSS's by up to {gap:.1g} pu, at {where}"
         if gap <= _REFUSED_PU:
             return replace(grid, notes=(*grid.notes, f"The power flow {finding}."))
+        if not np.isfinite(gap) and (sagging := self._sagging()):
+            raise GridError(
+                f"{self.circuit.path}: the feeder cannot carry its rated load. OpenDSS solves it "
+                f"only by taking {listing(sagging)} as impedances, below their vminpu. Lower their "
+                "kW, or Set LoadMult."
+            )
         raise GridError(
             f"{self.circuit.path}: gridinv's power flow "
             f"{finding if np.isfinite(gap) else 'finds no solution'}. Look for an overload, or "

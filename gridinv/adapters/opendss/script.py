@@ -130,7 +130,7 @@ class Script:
     def _reason(self, error: Exception) -> str:
         """A script can name any file, so no word of one that may be private is repeated."""
         if not self._running[-1].is_script:
-            return "this is no OpenDSS command. Redirect only to scripts."
+            return "it cannot be run. If the file is a script, end its name in .dss to be told why."
         if self._data and isinstance(error, self._dss.DSSException):
             return (
                 f"OpenDSS cannot run this line, or cannot read {listing(self._data)}. Check the "

@@ -12,8 +12,6 @@ from gridinv.physics.sensors import Locator
 
 # A controller that sees less than this has no supply, and does nothing.
 _DEAD_PU = 0.05
-# For the power factor, a bank goes on only if this share of its own reactive power is drawn.
-_LEAST_REACTIVE = 0.5
 
 
 @dataclass(frozen=True)
@@ -149,7 +147,7 @@ class Controllers:
         if own.watches == "power_factor":
             banks = [b for k in own.controls if isinstance(b := self.grid.controls[k], Capacitor)]
             size = sum(b.admittance.imag * b.highest * len(b.ports) for b in banks)
-            on &= power.imag > _LEAST_REACTIVE * size
+            on &= power.imag > own.least_reactive * size
         return np.where(on, 1, -np.inf), np.where(off, -1, np.inf)
 
     def _moved(self, places: list[int], now: Reals, steps: Reals) -> Reals:
