@@ -228,6 +228,25 @@ def test_sv_settles_what_tools_differ_on(load):
         assert_solves(load(model), expected)
 
 
+def test_sv_may_move_a_switch_and_add_an_injection(load):
+    model = feeder(3)
+    model.add("SSH", "Fuse", "fuse", open="true")
+    model.add("EQ", "", "spur", gch="NaN")
+    model.add("SV", "SvSwitch", "mended", Switch="#fuse", open="false")
+    model.add("SV", "SvInjection", "rest", TopologicalNode="#Farm", pInjection=1, qInjection=1)
+    model.solution(voltages(drawn=lambda kv: LOAD_MVA - 1 - 1j))
+    assert load(model).notes == ()
+
+
+def test_what_is_only_approximated_is_noted(load):
+    model = feeder()
+    tap(model, "PhaseTapChangerSymmetrical", 0, voltageStepIncrement=2, name="shifter")
+    model.hold("tap", 21, "trafo2", "TapChangerControl")
+    model.add("EQ", "", "barn1", phases="@PhaseCode.AN")
+    notes = " ".join(load(model).notes)
+    assert "not followed: shifter" in notes and "taken as balanced: barn" in notes
+
+
 def test_a_solution_that_differs_is_noted_or_refused_with_the_bus(load):
     model = feeder()
     model.solution(voltages() * [1, 1, 1, 0.999])

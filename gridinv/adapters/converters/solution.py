@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import networkx as nx
 import numpy as np
+from scipy import sparse
 
 from gridinv.errors import GridError, listing
-from gridinv.physics.arrays import Factors, Phasors, Reals
+from gridinv.physics.arrays import Factors, Phasors, Reals, stack
 from gridinv.physics.grid import Grid
 from gridinv.physics.network import Network
 
 _NOTED_PU = 1e-4
 _MOST_STEPS, _CONVERGED_PU = 30, 1e-7
-# Machines that hold one bus have the same effect on it to within this, and share the work.
-_SAME_EFFECT = 1e-8
 
 
 class Hold(NamedTuple):
@@ -64,10 +64,34 @@ def with_inputs(grid: Grid, y: Reals) -> Grid:
     )
 
 
+def busbars(grid: Grid) -> nx.utils.UnionFind:
+    """For each node, one that stands for all that closed switches join it to."""
+    joined = nx.utils.UnionFind()
+    for pole in (pole for own in grid.switches if own.closed for pole in own.poles):
+        joined.union(*pole)
+    return joined
+
+
+def _teams(grid: Grid, holds: Sequence[Hold]) -> list[list[Hold]]:
+    """The machines that hold one busbar share the work. None works against a source."""
+    at, joined = grid.layout, busbars(grid)
+    teams = {joined[own.node]: [own] for own in holds if own.input >= at.sources.start}
+    fed = {joined[source.nodes[0]] for source in grid.sources}
+    taken, duties = fed | teams.keys(), dict[int, int]()
+    for own in (own for own in holds if own.input < at.sources.start):
+        place, held = joined[grid.loads[own.input - at.q.start].port[0]], joined[own.node]
+        if place not in fed and held not in taken and duties.setdefault(place, held) == held:
+            teams.setdefault(held, []).append(own)
+    return list(teams.values())
+
+
 def _newton(network: Network, x: Phasors, y: Reals, holds: Sequence[Hold]) -> bool:
     """Move x and the holds' inputs to the solution, in place."""
     grid, at, size = network.grid, network.grid.layout, len(x)
-    inputs, held = [own.input for own in holds], [own.node for own in holds]
+    teams = _teams(grid, holds)
+    held = np.array([team[0].node for team in teams], dtype=int)
+    wanted = np.array([team[0].vm_pu for team in teams])
+    moved = stack([[(own.input, 1) for own in team] for team in teams], at.size).T.real
     for _ in range(_MOST_STEPS):
         probes, drawn = network.probes(x), y.copy()
         for k, load in enumerate(grid.loads):
@@ -77,18 +101,18 @@ def _newton(network: Network, x: Phasors, y: Reals, holds: Sequence[Hold]) -> bo
                 drawn[at.p][k], drawn[at.q][k] = power.real, power.imag
         error = network.matrix @ x - network.feed @ network.drives(probes, drawn)
         by_solution, by_input = network.tangent(x, drawn)
-        right = np.column_stack([np.r_[error.real, error.imag], by_input[:, inputs].toarray()])
+        along = np.exp(1j * np.angle(x[held]))
+        rows = np.tile(np.arange(len(held)), 2)
+        magnitudes = sparse.coo_array(
+            (np.r_[along.real, along.imag], (rows, np.r_[held, held + size])), (len(held), 2 * size)
+        )
+        bordered = sparse.block_array([[by_solution, by_input @ moved], [magnitudes, None]])
         try:
-            parts = -Factors(by_solution).solve(right)
-            moves = parts[:size] + 1j * parts[size:]
-            along = (moves[held] * np.exp(-1j * np.angle(x[held]))[:, None]).real
-            short = np.array([own.vm_pu for own in holds]) - np.abs(x[held]) - along[:, 0]
-            change = np.linalg.lstsq(along[:, 1:], short, _SAME_EFFECT)[0]
-        except (RuntimeError, np.linalg.LinAlgError):
+            parts = Factors(bordered).solve(np.r_[-error.real, -error.imag, wanted - abs(x[held])])
+        except RuntimeError:
             return False
-        step = moves @ np.r_[1, change]
-        x += step
-        y[inputs] += change
+        x += (step := parts[:size] + 1j * parts[size : 2 * size])
+        y += moved @ parts[2 * size :]
         if not (largest := np.abs(step[: len(grid.nodes)]).max()) > _CONVERGED_PU:
             return bool(np.isfinite(largest))
     return False

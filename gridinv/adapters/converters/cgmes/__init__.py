@@ -1,6 +1,6 @@
 """A CGMES 2.4.15 or 3.0 model as a `Grid`, checked against the solution that it carries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from gridinv.adapters.converters.cgmes.buses import Buses
 from gridinv.adapters.converters.cgmes.files import Documents
 from gridinv.adapters.converters.cgmes.model import Model
 from gridinv.adapters.converters.cgmes.supply import Supply
-from gridinv.adapters.converters.cgmes.wiring import LINES, SWITCHES, Dialect, Wiring
+from gridinv.adapters.converters.cgmes.wiring import LINES, SWITCHES, Dialect, Wiring, lacks_a_phase
 from gridinv.adapters.converters.solution import Difference
 from gridinv.adapters.unlisted import with_unlisted_demand
 from gridinv.errors import GridError, listing
@@ -18,7 +18,6 @@ from gridinv.physics.grid import Grid
 _ROUNDING_PU, _NEARER = 1e-6, 0.9
 # Tools differ by a few thousandths in where they put the shunts of lines and transformers.
 _REFUSED_PU = 0.01
-_ONE_PHASE = {"A", "B", "C", "AN", "BN", "CN", "AB", "AC", "BC", "ABN", "ACN", "BCN"}
 
 
 def read(files: Sequence[Path], name: str) -> Grid:
@@ -33,7 +32,8 @@ def read(files: Sequence[Path], name: str) -> Grid:
 
     dialects: list[Dialect] = []
     wiring, supply, difference = attempt(dialects)
-    if unbalanced := list(_unbalanced(model)):
+    branches = [own for own in model.equipment if own.kind in (*LINES, "PowerTransformer")]
+    if unbalanced := [own for own in branches if any(own.connected) and lacks_a_phase(own)]:
         raise GridError(
             f"{model.where}: these are not on all three phases, and a CGMES model is read as "
             f"balanced: {listing(unbalanced)}. Export the grid for OpenDSS."
@@ -54,13 +54,3 @@ def read(files: Sequence[Path], name: str) -> Grid:
         note = f"These are not CGMES, and are unread: {listing(documents.others)}."
         grid = replace(grid, notes=(*grid.notes, note))
     return with_unlisted_demand(grid)
-
-
-def _unbalanced(model: Model) -> Iterator[object]:
-    """The lines and transformers that lack a phase. A load on one phase counts as balanced."""
-    for own in model.equipment:
-        if own.kind in (*LINES, "PowerTransformer") and any(own.connected):
-            wires = own.linked("ACLineSegmentPhase", "ACLineSegment")
-            lacking = wires and not {wire.choice("phase") for wire in wires} >= set("ABC")
-            if lacking or any(end.choice("phases") in _ONE_PHASE for end in own.terminals):
-                yield own

@@ -61,7 +61,7 @@ class Buses:
         low, high = (
             next(
                 (
-                    c.number(f"{end}VoltageLimit") / kv
+                    c.number(f"{end}VoltageLimit", 0) / kv
                     for c in containers
                     if c.text(f"{end}VoltageLimit")
                 ),
@@ -80,12 +80,26 @@ class Buses:
         name = bus.name if label == bus.id else bus.id
         return Node(label, kv, "", name, False, next(points, None), low or None, high or None)
 
-    def _solved_kv(self, bus: Object, terminals: list[Object]) -> complex:
+    def _topological(self, bus: Object, terminals: list[Object]) -> Object:
         nodes = [own.text("TopologicalNode") for own in (bus, *terminals)]
         key = key_of(next(filter(None, nodes), bus.id))
-        node = self.model.objects.get(key) or Object(self.model, key, "boundary node")
-        if state := node.solved("SvVoltage", "TopologicalNode"):
-            return state.number("v") * np.exp(1j * np.radians(state.number("angle")))
+        return self.model.objects.get(key) or Object(self.model, key, "boundary node")
+
+    def unexplained(self) -> dict[int, complex]:
+        """What SV feeds in at a bus beyond its equipment, such as a solver's slack, in MVA."""
+        states = {
+            self._topological(*bus).solved("SvInjection", "TopologicalNode"): k
+            for k, bus in enumerate(self._buses)
+        }
+        return {
+            k: complex(own.number("pInjection", 0), own.number("qInjection", 0))
+            for own, k in states.items()
+            if own
+        }
+
+    def _solved_kv(self, bus: Object, terminals: list[Object]) -> complex:
+        if state := self._topological(bus, terminals).solved("SvVoltage", "TopologicalNode"):
+            return state.number("v", np.nan) * np.exp(1j * np.radians(state.number("angle", 0)))
         return np.nan
 
     def _base_voltages(self, conductors: Sequence[Object]) -> list[float]:

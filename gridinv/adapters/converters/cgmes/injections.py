@@ -32,15 +32,16 @@ class Target:
     band: float = 0.0
 
 
-def _control(own: Object, mode: str) -> Object | None:
+def control_of(own: Object, mode: str = "") -> Object | None:
+    """Its control, if that is enabled, and in this mode or in any."""
     control = own.link("RegulatingControl") or own.link("TapChangerControl")
     enabled = control and own.flag("controlEnabled", True) and control.flag("enabled", True)
-    return control if control and enabled and control.choice("mode") == mode else None
+    return control if control and enabled and mode in ("", control.choice("mode")) else None
 
 
 def voltage_target(own: Object) -> Target | None:
     """What a machine, a shunt or a tap changer is set to hold."""
-    if control := _control(own, "voltage"):
+    if control := control_of(own, "voltage"):
         terminal = control.link("Terminal") or next(iter(own.terminals), None)
         scale = {"none": 1e-3, "M": 1e3}.get(control.choice("targetValueUnitMultiplier"), 1)
         kv, band = (scale * control.number(k, 0) for k in ("targetValue", "targetDeadband"))
@@ -61,7 +62,7 @@ class Injection:
     def __init__(self, own: Object, node: int) -> None:
         self.own, self.node, self.target = own, node, voltage_target(own)
         flow = own.terminals[0].solved("SvPowerFlow", "Terminal")
-        self.solved = complex(flow.number("p"), flow.number("q")) if flow else None
+        self.solved = complex(flow.number("p", 0), flow.number("q", 0)) if flow else None
         self.is_infeed = own.kind == "ExternalNetworkInjection" or (
             own.kind == "EnergySource" and self.target is not None
         )
@@ -79,7 +80,7 @@ class Injection:
             return self.solved or complex(own.number("pfixed", 0), own.number("qfixed", 0))
         optional = self.is_infeed or own.kind == "StaticVarCompensator"
         p, q = own.number(names[0], 0 if optional else None), own.number(names[1], 0)
-        control = _control(own, "reactivePower")
+        control = control_of(own, "reactivePower")
         if control and control.link("Terminal") in own.terminals:
             q = control.number("targetValue", q)
         return complex(p, q)

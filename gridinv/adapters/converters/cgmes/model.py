@@ -54,17 +54,17 @@ class Object:
         return self.values.get(attribute, "")
 
     def number(self, attribute: str, default: float | None = None) -> float:
-        """With no default, the attribute must be there."""
-        if not (text := self.text(attribute)):
-            if default is None:
-                raise self.fault(f"has no {attribute}. Export the model with all its profiles.")
-            return default
+        """With no default, it must be there. Exporters write NaN or INF for what they lack."""
+        text = self.text(attribute)
         try:
-            if isfinite(value := float(text)):
-                return value
+            value = float(text or "nan")
         except ValueError:
-            pass
-        raise self.fault(f"has {text[:40]!r} as its {attribute}. Give a number.")
+            raise self.fault(f"has {text[:40]!r} as its {attribute}. Give a number.") from None
+        if isfinite(value):
+            return value
+        if default is None:
+            raise self.fault(f"has no {attribute}. Export the model with all its profiles.")
+        return default
 
     def flag(self, attribute: str, default: bool) -> bool:
         text = self.text(attribute).lower()

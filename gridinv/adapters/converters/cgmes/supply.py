@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-import networkx as nx
 import numpy as np
 
 from gridinv.adapters.converters.cgmes.buses import Buses
 from gridinv.adapters.converters.cgmes.injections import Injection
-from gridinv.adapters.converters.solution import Difference, Hold, solve, with_inputs
+from gridinv.adapters.converters.solution import Difference, Hold, busbars, solve, with_inputs
 from gridinv.errors import GridError, listing
 from gridinv.physics.arrays import Phasors
-from gridinv.physics.grid import Grid, Source
+from gridinv.physics.grid import GROUND, Grid, Load, Source
 from gridinv.physics.network import Network
 from gridinv.physics.topology import islands
 
@@ -36,9 +35,7 @@ class Supply:
         island, groups = islands(self._wired, self._wired.closed), defaultdict(list)
         for own in sorted(self._injections, key=_rank):
             groups[island[own.node]].append(own)
-        busbars = nx.utils.UnionFind()
-        for pole in (pole for own in self._wired.switches if own.closed for pole in own.poles):
-            busbars.union(*pole)
+        joined = busbars(self._wired)
         for number, (first, *rest) in groups.items():
             volts = np.abs(self._solved[island == number])
             asked = first.is_infeed or first.priority < np.inf
@@ -52,13 +49,13 @@ class Supply:
             if not live:
                 continue
             self._references.append(first)
-            held = {busbars[first.node]}
+            held = {joined[first.node]}
             for own in rest:
                 equal = own.is_infeed and own.target and own.priority == first.priority
                 named = own.priority < np.inf or own.own.kind == "EnergySource"
-                if equal and named and busbars[own.node] not in held:
+                if equal and named and joined[own.node] not in held:
                     self._equals.append(own)
-                    held.add(busbars[own.node])
+                    held.add(joined[own.node])
         if not self._references:
             raise GridError(
                 f"{self._buses.model.where} has no source. Connect an ExternalNetworkInjection."
@@ -143,8 +140,9 @@ class Supply:
             load if own.solved is None else replace(load, power=own.solved, response=None)
             for own, load in zip(loads, grid.loads, strict=True)
         )
-        network = Network(replace(grid, loads=tuple(drawing)))
-        at, y = grid.layout, network.grid.nominal
+        extra = (Load("", "", "", (k, GROUND), -s) for k, s in self._buses.unexplained().items())
+        network = Network(replace(grid, loads=(*drawing, *extra)))
+        at, y = network.grid.layout, network.grid.nominal
         holds = [
             Hold(at.q.start + k, *held)
             for k, own in enumerate(loads)

@@ -9,7 +9,12 @@ import numpy as np
 
 from gridinv.adapters.converters.cgmes import transformers
 from gridinv.adapters.converters.cgmes.buses import Buses, unique_names
-from gridinv.adapters.converters.cgmes.injections import KINDS, Injection, voltage_target
+from gridinv.adapters.converters.cgmes.injections import (
+    KINDS,
+    Injection,
+    control_of,
+    voltage_target,
+)
 from gridinv.adapters.converters.cgmes.model import Model, Object
 from gridinv.adapters.converters.cgmes.ratings import rated_ka
 from gridinv.adapters.converters.ties import lines_on_loops
@@ -59,6 +64,8 @@ class Wiring:
         self._banks: list[tuple[Capacitor, str, Object]] = []
         self._sides: dict[Object, list[int]] = {}  # the buses of a tap changer, its own first
         self._notes: dict[str, list[Object]] = {}
+        kinds = ("RatioTapChanger", "PhaseTapChanger", *_SHUNTS)
+        self._regulating = [own for kind in kinds for own in model.all(kind) if control_of(own)]
         _refuse_unknown(model)
         switched = self._on_loops(model)
         for own in model.equipment:
@@ -74,6 +81,8 @@ class Wiring:
                 self._shunt(own, buses.at[own.terminals[0]])
             elif own.kind in KINDS and own.connected[0] and own.terminals[0] in buses.at:
                 self.injections.append(Injection(own, buses.at[own.terminals[0]]))
+                if own.linked("EnergyConsumerPhase", "EnergyConsumer") or lacks_a_phase(own):
+                    self._note("These are given by phase, and taken as balanced", own)
 
     def grid(self, name: str) -> Grid:
         entries: list[tuple[Switch | Tap | Capacitor, str]] = [*self._switches]
@@ -82,11 +91,16 @@ class Wiring:
         switches = tuple(replace(own, name=next(names)) for own, _ in self._switches)
         taps = tuple(replace(own, name=next(names)) for own, *_ in self._taps)
         banks = tuple(replace(own, name=next(names)) for own, *_ in self._banks)
+        parts = tuple(self.nodes), tuple(self._branches), (), (), switches, taps, banks
+        grid = Grid(name, *parts)
+        controllers = dict(self._controllers(grid))
+        for own in self._regulating:
+            if own not in controllers:
+                self._note("These have a control that is not followed", own)
         said = self._notes | {own.value: self.open_to[own] for own in self._dialects}
         notes = [f"{text}: {listing(own.name or own.id for own in said[text])}." for text in said]
-        parts = tuple(self.nodes), tuple(self._branches), (), (), switches, taps, banks
-        grid = Grid(name, *parts, notes=(*self._buses.notes, *notes))
-        return replace(grid, controllers=tuple(self._controllers(grid)))
+        notes = [*self._buses.notes, *notes]
+        return replace(grid, notes=tuple(notes), controllers=tuple(controllers.values()))
 
     def _note(self, text: str, own: Object) -> None:
         self._notes.setdefault(text, []).append(own)
@@ -244,7 +258,7 @@ class Wiring:
             matrix = np.array([[y]], dtype=complex)
             self._branches.append(Branch("shunt", own.id, own.name, (node,), ("bus",), matrix))
 
-    def _controllers(self, grid: Grid) -> Iterator[Controller]:
+    def _controllers(self, grid: Grid) -> Iterator[tuple[Object, Controller]]:
         """Of the taps and capacitors that are set to hold a voltage."""
         levels = np.array([node.base_kv for node in self.nodes])
         entries = [own for *_, own in (*self._taps, *self._banks)]
@@ -258,16 +272,26 @@ class Wiring:
                 # A step up raises the tapped side if that is the one held, and lowers any other.
                 tapped, *others = self._sides[own]
                 held = node == tapped or levels[tapped] == levels[node] not in levels[others]
-                per_step = control.step.real * vm_pu * (1 if held else -1)
+                per_step = float(control.step.real * vm_pu) * (1 if held else -1)
                 band = max(band, abs(per_step))
             if per_step or (isinstance(control, Capacitor) and control.admittance.imag > 0 < band):
                 limits = float(vm_pu - band / 2), float(vm_pu + band / 2)
                 ports = ((node, GROUND),)
-                yield Controller(control.name, (k,), "voltage", *limits, ports, per_step=per_step)
+                made = Controller(control.name, (k,), "voltage", *limits, ports, per_step=per_step)
+                yield own, made
+
+
+def lacks_a_phase(own: Object) -> bool:
+    wires = "".join(
+        wire.choice("phase") for wire in own.linked("ACLineSegmentPhase", "ACLineSegment")
+    )
+    codes = [wires, *(terminal.choice("phases") for terminal in own.terminals)]
+    return any(0 < len(set(code) & set("ABC")) < 3 for code in codes)
 
 
 def _is_closed(own: Object) -> bool:
-    return all(own.connected) and not own.flag("open", own.flag("normalOpen", False))
+    state = own.solved("SvSwitch", "Switch") or own
+    return all(own.connected) and not state.flag("open", own.flag("normalOpen", False))
 
 
 def _refuse_unknown(model: Model) -> None:
