@@ -86,7 +86,7 @@ def _checked(grid: Grid, arrays: dict[Any, np.ndarray], path: Path) -> Grid:
                 array[key] = np.nan_to_num(array[key], nan=value)
         if "p_specified" in array.dtype.names:  # type: ignore[operator]
             off = np.isin(array["id"], [o.index for o in grid.loads if o.role == "free"])
-            array["p_specified"][off] = array["q_specified"][off] = 0
+            array["p_specified"][off] = array["q_specified"][off] = array["type"][off] = 0
     try:
         flow = PowerGridModel(arrays).calculate_power_flow(output_component_types=["node"])["node"]
     except PowerGridError:
