@@ -203,7 +203,10 @@ def test_an_infeed_on_the_same_bus_or_on_another_island(load, bus, priority):
 
 
 def test_a_line_that_is_not_connected_is_a_tie_and_a_rating_is_only_what_is_given(load):
-    model = feeder(3)
+    model = feeder(3, KV | {"End": 20})
+    model.wire("SeriesCompensator", "stub", ["Farm", "End"], r=0, x=1)
+    model.add("SSH", "Terminal", "stub2", connected="false")
+    model.solution(voltages().to_dict() | {"End": voltages()["Farm"]})
     model.wire("ACLineSegment", "tie", ["Pole", "Farm"], r=1, x=1, bch=0)
     model.add("SSH", "Terminal", "tie2", connected="false")
     model.add("EQ", "OperationalLimitSet", "limits", Terminal="#spur1")
@@ -212,9 +215,10 @@ def test_a_line_that_is_not_connected_is_a_tie_and_a_rating_is_only_what_is_give
         limit = {"OperationalLimitSet": "#limits", "OperationalLimitType": f"#{kind}"}
         model.add("EQ", "CurrentLimit", f"{kind}-limit", normalValue=amperes, **limit)
     assert_solves(grid := load(model), voltages())
-    assert {s.name: s.closed for s in grid.switches} == {"fuse": True, "spur": True, "tie": False}
+    closed = {"fuse": True, "spur": True, "stub": False, "tie": False}
+    assert {switch.name: switch.closed for switch in grid.switches} == closed
     rated = {branch.name: max(branch.rated_ka) for branch in grid.branches}
-    assert rated == {"trafo": 0, "spur": 0.2, "tie": 0}
+    assert rated == {"trafo": 0, "spur": 0.2, "stub": 0, "tie": 0}
 
 
 def test_sv_settles_what_tools_differ_on(load):

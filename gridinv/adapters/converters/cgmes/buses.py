@@ -98,6 +98,8 @@ class Buses:
         }
 
     def _solved_kv(self, bus: Object, terminals: list[Object]) -> complex:
+        if not any(terminal.flag("connected", True) for terminal in terminals):
+            return np.nan  # some exporters give it the voltage of the open end of its line
         if state := self._topological(bus, terminals).solved("SvVoltage", "TopologicalNode"):
             return state.number("v", np.nan) * np.exp(1j * np.radians(state.number("angle", 0)))
         return np.nan
