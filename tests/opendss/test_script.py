@@ -57,6 +57,7 @@ def test_names_beyond_ascii_are_kept(tmp_path):
     [
         ("New Line.Bad bus1=Tail bus2=Far colour=red", "colour"),
         ("New Line.Bad bus1=Tail bus2=Far linecode=absent", "absent"),
+        ("New Transformer.T windings=1", "windings"),
         ("Frobnicate", "Frobnicate"),
         ("Redirect absent.dss", "absent.dss"),
         ("Redirect part.dss", "calls itself"),

@@ -58,6 +58,10 @@ ACTIONS = {"loadshape": "n", "energymeter": "ar"} | dict.fromkeys(
 SKIPPED_PROPERTIES = _words(
     "action debugtrace dynadata dynamiceq dynout memorymapping shaftdata userdata"
 )
+# OpenDSS sizes its arrays by these, and crashes on too few or too many.
+COUNTS = {"windings": range(2, 101), "nphases": range(101)} | dict.fromkeys(
+    ("phases", "nconds", "numsteps"), range(1, 101)
+)
 PROPERTIES = _words("""
     %charge %cutin %cutout %discharge %effcharge %effdischarge %error %fuel %idlingkvar %idlingkw
     %imag %kwband %kwbandlow %kwrated %loadloss %mag %mean %noloadloss %pminkvarmax %pminnovars

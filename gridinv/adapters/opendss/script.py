@@ -285,6 +285,8 @@ class Script:
                     raise ValueError(f"a {kind} has no property {name!r}. Correct or remove it.")
             elif kind in allowed.CURVES and name in allowed.DATA_FILES:
                 kept.append((name, self._data_file(value)))
+            elif name in allowed.COUNTS:
+                kept.append((name, _count(name, value)))
             elif name in allowed.PROPERTIES:
                 kept.append((name, (self._curve if kind in allowed.CURVES else self._plain)(value)))
             elif name == "action" and value[0].lower() in allowed.ACTIONS.get(kind, ""):
@@ -378,6 +380,14 @@ class Script:
                 self._words.setdefault(lower.partition(".")[0], word.partition(".")[0])
             if buses:
                 self._buses.setdefault(lower.partition(".")[0], word.partition(".")[0])
+
+
+def _count(name: str, value: str) -> str:
+    span = allowed.COUNTS[name]
+    with suppress(ValueError):
+        if float(value) in span:
+            return value
+    raise ValueError(f"{name} is {value!r}. Give a whole number from {span[0]} to {span[-1]}.")
 
 
 def _inert(value: str) -> str:
