@@ -11,10 +11,10 @@ estimate's error. That estimate takes one sparse solve, so the cost is linear in
 
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from gridinv.ciirl.encoder import MISFIT
 from gridinv.decoder.linear import operating_point
@@ -28,6 +28,8 @@ from gridinv.trained.parameters import ModelParameters
 
 # Draws take up about this many values. The most give a standard deviation to 4%, the fewest to 9%.
 _VALUES, _FEWEST_DRAWS, _MOST_DRAWS = 2**21, 48, 256
+# The dense solver squares a cause's effect over the noise, so it keeps its digits only below this.
+_DENSE_RANGE = 1e4
 
 
 class Effect(NamedTuple):
@@ -58,6 +60,11 @@ def phasors(of_solution: sparse.sparray, of_stamps: sparse.sparray | None = None
         return values.T
 
     return quantity
+
+
+def normals(width: int, n: int, seed: int, stream: str) -> Reals:
+    """(n, width). The first columns do not depend on the width."""
+    return np.random.default_rng([seed, *stream.encode()]).standard_normal((width, n)).T
 
 
 def linearised(params: ModelParameters, meters: Meters, mean: Reals) -> ReadingSensitivity:
@@ -160,6 +167,28 @@ class LinearModel:
         yield from map(self.follow, self.near.blocks(np.vstack([self.grid_draws, codes])))
         yield from self._growth()
 
+    def random_draws(self, n: int, seed: int) -> Iterator[tuple[Effect, Reals]]:
+        """n draws from the prior, in parts that add up. The grid's errors, which last, are first.
+
+        Each comes with the noise of its readings.
+        """
+        causes = np.zeros((2, n, self._direct.shape[1]))
+        if self._uncertainty is not None:
+            causes[0] = self.random_errors(n, seed)
+        causes[1, :, : self._codes] = normals(self._codes, n, seed, "loads")
+        noise = normals(len(self.used), n, seed, "noise") * self.params.stats.noise
+        yield self.follow(causes[0]), 0 * noise
+        yield self.follow(causes[1]), noise
+        if self._uncertainty is not None:
+            yield self._grown(n, np.random.default_rng(seed), 1), 0 * noise
+
+    def random_errors(self, n: int, seed: int) -> Reals:
+        """n draws of the grid's errors as causes, the same in any model."""
+        if self._uncertainty is None:
+            return np.zeros((n, self._codes))
+        causes = normals(self._uncertainty.factor.shape[1], n, seed, "grid")
+        return np.pad(self._uncertainty.left(causes), ((0, 0), (self._codes, 0)))
+
     def noise_draws(self) -> Reals:
         return self._root(len(self.used), "noise") * self.params.stats.noise
 
@@ -167,14 +196,18 @@ class LinearModel:
         """Of random errors of the grid, each together with a random change of the loads."""
         if self._uncertainty is None:
             return
-        rng, stamps = np.random.default_rng(0), self.params.stamps
+        rng = np.random.default_rng(0)
         for own in self.near.blocks(np.arange(count := self._count // 2)):
-            dy = self.prior.sample(len(own), rng) - self.prior.mean
-            causes = rng.standard_normal((len(own), self._uncertainty.factor.shape[1]))
-            errors = self._uncertainty.errors(causes)[:, stamps.owner] * self._in_service
-            currents = stamps.currents(self.near.solutions(dy)) * errors / np.sqrt(count)
-            dx, dh = self.near.with_stamps(stamps, currents)
-            yield Effect(dx, 0 * dy, dh, currents)
+            yield self._grown(len(own), rng, 1 / np.sqrt(count))
+
+    def _grown(self, n: int, rng: np.random.Generator, scale: float) -> Effect:
+        assert self._uncertainty is not None
+        stamps, dy = self.params.stamps, self.prior.sample(n, rng) - self.prior.mean
+        causes = rng.standard_normal((n, self._uncertainty.factor.shape[1]))
+        errors = self._uncertainty.errors(causes)[:, stamps.owner] * self._in_service
+        currents = stamps.currents(self.near.solutions(dy)) * errors * scale
+        dx, dh = self.near.with_stamps(stamps, currents)
+        return Effect(dx, 0 * dy, dh, currents)
 
     def _root(self, width: int, stream: str) -> Reals:
         """Rows whose squares add up to a unit variance: exactly, if there is room."""
@@ -183,21 +216,31 @@ class LinearModel:
         signs = np.random.default_rng(list(stream.encode())).choice([-1, 1], (width, self._count))
         return signs.T / np.sqrt(self._count)
 
-    def _solver(self, first: int) -> "_Solver":
+    @cached_property
+    def _by_cause(self) -> Reals:
+        """dh for each cause, (sensors, causes)."""
+        return (self.near.by_mismatch @ self._mismatch).real + self._direct.toarray()
+
+    def _solver(self, first: int) -> "Solver":
         """One that moves only the causes from `first` on."""
+        settled = self._uncertainty.settled if self._uncertainty else np.zeros((0, 0))
+        if len(self.used) * max(len(self.near.x), self._direct.shape[1]) <= _VALUES:
+            effect = self._by_cause * (self.used / self.noise)[:, None]
+            effect[:, :first] = 0
+            if np.abs(effect).max(initial=0) < _DENSE_RANGE:
+                return _DenseSolver(effect, settled)
         weigh = sparse.diags_array(self.used / self.noise)
         free = sparse.diags_array(1.0 * (np.arange(self._direct.shape[1]) >= first))
         mismatch = sparse.vstack([self._mismatch.real, self._mismatch.imag]) @ free
         seen = weigh @ sparse.hstack([self._seen.real, -self._seen.imag])
-        settled = self._uncertainty.settled if self._uncertainty else np.zeros((0, 0))
         return _Solver(self._by_solution, mismatch, seen, weigh @ self._direct @ free, settled)
 
     @cached_property
-    def _all(self) -> "_Solver":
+    def _all(self) -> "Solver":
         return self._solver(0)
 
     @cached_property
-    def _grid_alone(self) -> tuple["_Solver", Gaussian]:
+    def _grid_alone(self) -> tuple["Solver", Gaussian]:
         solve = self._solver(self._codes)
         return solve, Gaussian(lambda r: solve(r)[1], len(self.used))
 
@@ -214,6 +257,11 @@ class Errors:
         self.model, self.quantity = model, quantity
         self.inflation = 1.0 if model.params.method == "wls" else MISFIT
         self._by_reading: dict[int, np.ndarray] = {}
+        self._random: tuple[object, Any] = None, None
+
+    @cached_property
+    def _nothing(self) -> np.ndarray:
+        return self.quantity(self.model.estimate(np.zeros((1, len(self.model.used)))))[:0]
 
     def _left(self, effect: Effect) -> np.ndarray:
         return self.quantity(effect) - self.quantity(self.model.estimate(effect.dh))
@@ -226,12 +274,23 @@ class Errors:
         noise = map(model.estimate, model.near.blocks(model.noise_draws()))
         return np.vstack([*unexplained, *map(self.quantity, noise)])
 
+    def random(self, n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """n draws of the part that goes with `LinearModel.random_errors`, and n of the rest."""
+        if self._random[0] != (n, seed):
+            model, wider = self.model, np.sqrt(self.inflation)
+            lasting, *rest = (
+                wider * self.quantity(own) + self.quantity(model.estimate(noise - wider * own.dh))
+                for own, noise in model.random_draws(n, seed)
+            )
+            self._random = (n, seed), (lasting, np.sum(rest, axis=0))
+        return self._random[1]
+
     @cached_property
     def by_setting(self) -> np.ndarray:
         """The effect of one step of each moving control, once the loads have made up for it."""
         near, params = self.model.near, self.model.params
         if not len(params.moving):
-            return self.draws[:0]
+            return self._nothing
         layout = params.grid.layout
         dy = 1.0 * (np.arange(layout.size) == layout.controls.start + params.moving[:, None])
         dx = near.solutions(dy)
@@ -239,9 +298,9 @@ class Errors:
 
     def without(self, lost: Flags) -> np.ndarray:
         """The rows to add for snapshots that lack readings: (snapshots, gaps, quantity)."""
-        model, width = self.model, self.draws.shape[1]
+        model, width = self.model, self._nothing.shape[1]
         if not (lost := lost & model.used).any():
-            return np.zeros((len(lost), 0, width), self.draws.dtype)
+            return np.zeros((len(lost), 0, width), self._nothing.dtype)
         which, root, _ = model.gaussian.missing(lost)
         sensors, place = np.unique(which, return_inverse=True)
         if len(self._by_reading) * width > _VALUES:
@@ -255,6 +314,26 @@ class Errors:
         effect = np.array([self._by_reading[k] for k in sensors.tolist()])
         real = root @ effect.view(float)[place.reshape(which.shape)]
         return np.sqrt(self.inflation) * real.view(effect.dtype)
+
+
+Solver = Callable[[Reals], tuple[Reals, Reals]]
+
+
+class _DenseSolver:
+    """`_Solver` for a small grid, from G = ∂r/∂c. With c = L ξ, W is (I + G L Lᵀ Gᵀ)⁻¹."""
+
+    def __init__(self, effect: Reals, settled: Reals) -> None:
+        self._settled = np.pad(settled, ((effect.shape[1] - len(settled), 0), (0, 0)))
+        effect = self._left(effect)
+        upper = linalg.cholesky(effect @ effect.T + np.eye(len(effect)))
+        self._root, self._gain = linalg.lapack.dtrtri(upper)[0], self._left(effect)
+
+    def _left(self, rows: Reals) -> Reals:
+        return rows - rows @ self._settled @ self._settled.T
+
+    def __call__(self, readings: Reals) -> tuple[Reals, Reals]:
+        weighted = readings @ self._root @ self._root.T
+        return weighted @ self._gain, weighted
 
 
 class _Solver:

@@ -14,7 +14,7 @@ from scipy import linalg, sparse
 from gridinv.engines.answer import Answer, Batch
 from gridinv.engines.noise import steps_of
 from gridinv.engines.variants import Variant, varied
-from gridinv.inference.linear_model import Effect, Errors, LinearModel, phasors
+from gridinv.inference.linear_model import Effect, LinearModel, phasors
 from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
@@ -263,8 +263,7 @@ class Posterior:
         def errors() -> Reals:
             if not models:
                 return np.zeros((n, leader.params.stamps.places.size))
-            root = models[0].grid_errors(models[0].grid_draws)
-            return _normals(len(root), n, seed, "grid") @ root
+            return models[0].grid_errors(models[0].random_errors(n, seed))
 
         x = values[..., inputs:].view(complex)
         return Draws(tuple(topologies), topology, values[..., :inputs], x, errors)
@@ -309,6 +308,13 @@ def _patterns(rows: np.ndarray) -> tuple[Indices, Indices]:
     return np.unique(keys, return_inverse=True, return_counts=True)[1:]
 
 
+def _digest(matrix: sparse.sparray | None) -> object:
+    if matrix is None:
+        return None
+    own = sparse.csr_array(matrix)
+    return own.shape, hash((own.data.tobytes(), own.indices.tobytes(), own.indptr.tobytes()))
+
+
 def _every_variable(own: Component) -> sparse.csr_array:
     return sparse.eye_array(own.params.normal_meters.network.variables.size, format="csr")
 
@@ -347,9 +353,8 @@ def _sampled(
         parts = np.ascontiguousarray(phasors(of, of_stamps)(effect), dtype=complex).view(float)
         return np.hstack([effect.dy, parts])
 
-    errors, first = Errors(model, quantity), len(model.grid_draws)
-    lasting = _normals(first, n, seed, "grid") @ errors.draws[:first]
-    passing = _normals(len(errors.draws) - first, n, seed, "loads") @ errors.draws[first:]
+    errors = model.errors(("sample", _digest(of), _digest(of_stamps)), quantity)
+    lasting, passing = errors.random(n, seed)
     rng = np.random.default_rng([seed, *own.rows[places[:1]]])
     for block, centre, _ in _centres(own, places, model, of, of_stamps):
         y = own.y[block].astype(float)
@@ -378,8 +383,3 @@ def _moves(own: Component, places: Indices, n: int, rng: np.random.Generator) ->
         moves.append(position - estimated[:, [k]])
         start = stop
     return np.stack(moves, axis=2)
-
-
-def _normals(width: int, n: int, seed: int, stream: str) -> Reals:
-    """(n, width). The first columns do not depend on the width."""
-    return np.random.default_rng([seed, *stream.encode()]).standard_normal((width, n)).T
