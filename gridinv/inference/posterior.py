@@ -328,7 +328,8 @@ def _centres(
 ) -> Iterator[tuple[Indices, Phasors, Reals]]:
     """Blocks of rows, their phasors with the errors that the readings show, and those causes."""
     for block, x in own.solutions(places):
-        centre, causes = (of @ x.T).T, np.zeros((len(block), 0))
+        centre = (of @ x.T).T
+        causes: Reals = np.zeros((len(block), 0))
         if model.params.priors.uncertainty is not None:
             causes = own.grid_causes(model, block, model.near.meters.read(x, own.y[block]))
             centre = centre + phasors(of, of_stamps)(model.follow(causes))
