@@ -46,8 +46,8 @@ class Snapshot:
         rejected: The names of the sensors whose readings were not used.
     """
 
-    def __init__(self, estimate: Estimate) -> None:
-        self._estimate, params = estimate, estimate.params
+    def __init__(self, estimate: Estimate, time: object = None) -> None:
+        self._estimate, self._time, params = estimate, time, estimate.params
         self.vm_pu, self.va_degree = estimate.vm[0].copy(), estimate.va[0].copy()
         self.vm_std_pu, self.va_std_degree = estimate.vm_std[0], estimate.va_std[0]
         self.status = STATUSES[estimate.status[0]]
@@ -71,6 +71,11 @@ class Snapshot:
     @property
     def q_mvar(self) -> Reals:
         return self._estimate.power[0].imag
+
+    @cached_property
+    def result(self) -> Result:
+        """The same as a `Result` of one row, with all its tables and studies."""
+        return Result(self._estimate, pd.Index([self._time or 0], name="time"))
 
 
 class Model:
@@ -216,7 +221,7 @@ class Model:
         expectations, forecasts = self.estimator.expectations, []
         if (expectations.any or profiles) and time is not None:
             forecasts = expectations(pd.Index([time]), batch.values, profiles)
-        return Snapshot(self.estimator.solve(batch, screened, forecasts))
+        return Snapshot(self.estimator.solve(batch, screened, forecasts), time)
 
     def module(self, dtype: torch.dtype = torch.float32, *, wait: bool = True) -> EstimatorModule:
         """The estimator as a differentiable torch module, on the model's device.

@@ -148,7 +148,7 @@ class Network:
         self.control = np.array([entry[3] for entry in moving], dtype=int)
 
     @cached_property
-    def _factors(self) -> Factors:
+    def factors(self) -> Factors:
         try:
             return Factors(self.matrix)
         except RuntimeError as error:
@@ -159,7 +159,7 @@ class Network:
 
     def respond(self, drives: Phasors) -> Phasors:
         """The solution x that these drives cause."""
-        return self._factors.solve(self.feed @ drives.T).T
+        return self.factors.solve(self.feed @ drives.T).T
 
     @cached_property
     def no_load(self) -> Phasors:

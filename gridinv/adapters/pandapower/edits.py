@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandapower as pp
 import pandas as pd
 
 from gridinv.adapters.changes import Change, changes
-from gridinv.adapters.pandapower.convert import convert
+from gridinv.adapters.pandapower.convert import Conversion, convert
 from gridinv.adapters.pandapower.files import read_net, unread_entries
 from gridinv.physics.edits import Edits
 
@@ -18,8 +19,10 @@ _TABLE = "trafo_characteristic_table"
 _PAIRS = [(zero, side) for zero in ("", "0") for side in ("", "_hv", "_mv", "_lv")]
 
 
-def edited_json(source: Any, edits: Edits) -> str:
-    """The text of a network, or of a network's file, with the edits in it."""
+def edited_json(
+    source: Any, edits: Edits, then: Callable[[Any, Conversion], None] | None = None
+) -> str:
+    """The text of a network, or of a network's file, with the edits in it and what `then` does."""
     net = read_net(source) if isinstance(source, Path) else copy.deepcopy(source)
     conversion = convert(net, priors=False)
     grid = conversion.grid
@@ -29,6 +32,8 @@ def edited_json(source: Any, edits: Edits) -> str:
     for (kind, index, column), tap, steps in moves:
         if steps:
             net[kind].loc[index, column] = tap.position + steps
+    if then:
+        then(net, conversion)
     document = json.loads(pp.to_json(net))
     if isinstance(source, Path):  # controllers are handed on, and never run
         unread = unread_entries(source).items()
