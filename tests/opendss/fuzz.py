@@ -1,15 +1,16 @@
 """Random scripts against the filter: `python -m tests.opendss.fuzz EMPTY_FOLDER --scripts 20000`.
 
 Every path that a script names lies in that folder, and so does the engine's own scratch folder.
-The library is a harmless one, a copy of a module of Python's, which shows in the process's maps
-once it is loaded. With `--unfiltered` the lines go straight to OpenDSS, which must be caught.
+The library is built here with `cc`, if there is one, and only makes a file in the folder when it is
+loaded. With `--unfiltered` the lines go straight to OpenDSS, which must be caught.
 """
 
 import argparse
+import ctypes
 import os
 import shutil
+import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections import Counter
 from contextlib import suppress
@@ -108,9 +109,16 @@ def contents(folder):
     return {path: path.is_file() and path.stat().st_mtime_ns for path in paths}
 
 
-def library_is_loaded():
-    maps = Path("/proc/self/maps")
-    return maps.exists() and "marker.so" in maps.read_text()
+def build_library():
+    """In the working folder. It must be seen to leave its mark."""
+    if not shutil.which("cc"):
+        print("There is no cc, so only the writing of files is watched.")
+        return
+    mark = 'void __attribute__((constructor)) mark() { fclose(fopen("loaded", "w")); }'
+    Path("marker.c").write_text(f"#include <stdio.h>\n{mark}\n")
+    subprocess.run(["cc", "-shared", "-fPIC", "marker.c", "-o", "marker.so"], check=True)
+    ctypes.CDLL(shutil.copy("marker.so", "./trial.so"))
+    Path("loaded").unlink()
 
 
 def run_unfiltered(dss, path):
@@ -125,8 +133,7 @@ def fuzz(folder, seeds, run):
     os.chdir(folder)
     tempfile.tempdir = str(folder / "tmp")
     (folder / "victim.txt").write_text("keep")
-    for module in sorted(Path(sysconfig.get_path("stdlib")).glob("lib-dynload/*.so"))[:1]:
-        shutil.copyfile(module, folder / "marker.so")
+    build_library()
     path, outcomes = folder / "script.dss", Counter()
     with engine(path) as dss:
         own = dss.Executive
@@ -144,7 +151,7 @@ def fuzz(folder, seeds, run):
                 outcomes["ran"] += 1
             except GridinvError:
                 outcomes["refused"] += 1
-            if contents(folder) != before or library_is_loaded():
+            if contents(folder) != before:
                 sys.exit(f"Seed {seed} wrote a file or loaded the library:\n{path.read_text()}")
     return outcomes
 
