@@ -19,6 +19,7 @@ ROWS = [
     ["api", "summary"],
     ["adapters/mosaik", "adapters/pandapower/timeseries"],
     ["model"],
+    ["studies"],
     ["adapters"],
     ["io"],
     ["training"],

@@ -9,9 +9,9 @@ from gridinv.errors import OptionError
 from gridinv.inference.estimate import Estimate
 from gridinv.inference.posterior import Posterior
 from gridinv.inference.statuses import FAILED, REASONS, STATUSES, Cause
+from gridinv.model.studies import Studies
 from gridinv.physics.arrays import Indices
 from gridinv.physics.derived.unbalance import unbalance_percent
-from gridinv.physics.grid import Grid
 from gridinv.readings.times import time_order
 from gridinv.results.equipment import (
     Positions,
@@ -28,7 +28,7 @@ from gridinv.results.rejections import rejections
 from gridinv.results.voltages import LineToLine, base_volts, line_to_line
 
 
-class Result:
+class Result(Studies):
     """What `Model.estimate` returns. Each table has a row a snapshot, in the readings' order.
 
     The tables of nodes have a column a bus, or a (bus, phase). A dead node, and a snapshot that
@@ -50,8 +50,9 @@ class Result:
         return f"<Result for {self.grid.name!r}: {counts}>"
 
     @property
-    def grid(self) -> Grid:
-        return self.estimate.params.grid
+    def measured(self) -> "Result":
+        """The estimate that a what-if starts from, or else this result. For gridinv's own tools."""
+        return self
 
     @property
     def posterior(self) -> Posterior:
