@@ -162,7 +162,8 @@ def _history(time: pd.Index, values: Reals) -> History:
         )
     order = time_order(time)
     at = seconds(time)
-    return History(values[order], None if at is None else at[order], minutes(time)[order])
+    at = None if at is None else at[order]
+    return History(values[order], at, minutes(time)[order], time=time[order])
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ _LEARNED = {}
 
 
 def _learn_once(grid, sensors, *, device, progress, **options):
-    history = options["history"] and vars(options["history"])
+    history = options["history"] and vars(options["history"]) | {"time": None}
     key = digest(encode([grid, sensors, str(device), options | {"history": history}]))
     if key not in _LEARNED:
         _LEARNED[key] = learn(grid, sensors, device=device, progress=progress, **options)

@@ -1,12 +1,12 @@
 """Random corrections to a grid."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from gridinv.calibration.phases import attachments
-from gridinv.physics.edits import Edits, Reconnection
-from gridinv.physics.parameters import Places
+from gridinv.calibration.conductors import unequal_parts
+from gridinv.calibration.connections import Connections, Move
+from gridinv.calibration.tree import Tree
+from gridinv.physics.edits import Edits
+from gridinv.physics.parameters import Places, impedance, is_line
 
 
 def random_edits(grid, seed=0):
@@ -15,14 +15,18 @@ def random_edits(grid, seed=0):
     errors = random.normal(0, 0.2, places.size)
     errors[places.ratio] *= 0.05
     steps = [random.choice([-1, 1]) if t.lowest < t.position < t.highest else 0 for t in grid.taps]
+    links = Connections(grid, (), (), Tree(grid), exact=False)
     moves = [
-        replace(one.link, found=int(random.choice([k for k in one.choices if k != one.node])))
-        for one in attachments(grid, ())
+        Move(link, link.phases[random.integers(len(link.phases))], 0, 1, 0, True)
+        for link in links.links
+        if link.phases
     ]
-    shown = [k for k in grid.shown.tolist() if grid.nodes[k].phase]
-    for k, branch in enumerate(grid.branches):
-        if branch.sides == ("hv", "lv", "lv"):  # a centre tap
-            filed = branch.nodes[0]
-            others = [n for n in shown if grid.nodes[n].bus == grid.nodes[filed].bus and n != filed]
-            moves += [Reconnection("branch", k, filed, found) for found in others[:1]]
-    return Edits(errors, np.array(steps, dtype=int), tuple(moves))
+    asymmetries = []
+    for k, line in enumerate(grid.branches):
+        phases = [grid.nodes[node].phase for node in line.nodes[: len(line.nodes) // 2]]
+        if is_line(line) and (parts := unequal_parts(impedance(line), phases).values()):
+            asymmetries.append(
+                (k, sum(random.normal(0, 0.05) * s * np.outer(v, v) for s, v in parts))
+            )
+    steps = np.array(steps, dtype=int)
+    return Edits(errors, steps, links.reconnected(moves)[0], tuple(asymmetries))

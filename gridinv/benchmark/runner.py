@@ -13,7 +13,16 @@ import torch
 
 from gridinv.benchmark import placement
 from gridinv.benchmark.bench import Bench, Options
-from gridinv.benchmark.calibration import false_findings, lines, phases, recordings, tolerances
+from gridinv.benchmark.calibration import (
+    customers,
+    false_findings,
+    lines,
+    misfiled,
+    phases,
+    probabilities,
+    recordings,
+    tolerances,
+)
 from gridinv.benchmark.parts import (
     ablations,
     faults,
@@ -27,6 +36,7 @@ from gridinv.benchmark.parts import (
     speed,
     timeseries,
 )
+from gridinv.benchmark.suburb import subjects as suburbs
 from gridinv.benchmark.sweep import tables as sweep
 from gridinv.benchmark.sweep import year
 from gridinv.benchmark.tables import Skipped, Table, measured
@@ -75,9 +85,10 @@ PARTS = {
     "placement": Part(placement.tables, Bench.grids, slow=True),
     "tolerances": Part(tolerances.tables, slow=True),
     "calibration": Part(lines.tables, slow=True),
-    "false-findings": Part(
-        false_findings.tables, lambda bench: bench.grids_and("ieee8"), slow=True
-    ),
+    "false-findings": Part(false_findings.tables, false_findings.subjects, slow=True),
+    "probabilities": Part(probabilities.tables, Bench.grids, slow=True),
+    "misfiled": Part(misfiled.tables, suburbs.subjects, slow=True),
+    "customers": Part(customers.tables, Bench.grids, slow=True),
     "phases": Part(phases.tables, lambda bench: bench.grids_or("ieee123-3ph"), slow=True),
     "recordings": Part(recordings.tables, recordings.subjects, slow=True),
     "sweep": Part(sweep.tables, sweep.subjects, slow=True),

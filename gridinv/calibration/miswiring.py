@@ -1,4 +1,4 @@
-"""What can be wrong with how a meter is wired or timed, and the `Wiring` that undoes it."""
+"""Faults in how a meter is wired, timed or assigned, and the `Wiring` that undoes them."""
 
 import re
 from collections import defaultdict
@@ -9,21 +9,25 @@ from typing import Literal
 
 import numpy as np
 
-from gridinv.physics.arrays import Reals
+from gridinv.calibration.tree import Tree
+from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.grid import Grid
-from gridinv.physics.sensors import Locator, Sensor
+from gridinv.physics.sensors import Sensor, View
+from gridinv.priors import rates
 from gridinv.readings.wiring import Wiring
 
-# The log odds against each fault.
-_COSTS = {"sign": 5.5, "channel": 5.0, "swap": 8.0, "clock": 8.0}
-_AFAR = 6.0
-# A clock is tried this many snapshots from where it is now thought to be, and at whole hours.
-_LAGS, _HOURS = (1, 2, 3, 4, 6, 8, 12, 20), (1, 2)
+_RATES = {
+    "sign": rates.FLIPPED_SIGN,
+    "channel": rates.WRONG_CHANNELS,
+    "swap": rates.SWAPPED_PAIR,
+    "clock": rates.WRONG_CLOCK,
+    "foreign": rates.FOREIGN_METER,
+}
 
 
 @dataclass(frozen=True)
 class Miswiring:
-    """One fault.
+    """One fault. A `foreign` meter is that of a customer of another grid.
 
     Attributes:
         sensors: Those that it bears on.
@@ -32,18 +36,20 @@ class Miswiring:
         afar: For a swap: the two are at different buses, so there are far more such pairs.
     """
 
-    kind: Literal["sign", "channel", "swap", "clock"]
+    kind: Literal["sign", "channel", "swap", "clock", "foreign"]
     sensors: tuple[int, ...]
     found_in: tuple[int, ...] = ()
     delay: float = 0.0
     afar: bool = False
 
     @property
-    def cost(self) -> float:
-        return _COSTS[self.kind] + _AFAR * self.afar
+    def odds(self) -> float:
+        """Its prior log odds."""
+        return -(rates.FAR_SWAP if self.afar else _RATES[self.kind]).cost
 
     def excludes(self, other: "Miswiring") -> bool:
-        return self.kind == other.kind and not set(self.sensors).isdisjoint(other.sensors)
+        kinds = {self.kind, other.kind}
+        return (len(kinds) == 1 or "foreign" in kinds) and bool({*self.sensors} & {*other.sensors})
 
 
 def wiring_of(faults: Iterable[Miswiring], scale: Reals) -> Wiring:
@@ -56,53 +62,88 @@ def wiring_of(faults: Iterable[Miswiring], scale: Reals) -> Wiring:
             source[own] = source[list(fault.found_in)]
         elif fault.kind == "sign":
             sign[own] = -1
-        else:
+        elif fault.kind == "clock":
             delay[own] = fault.delay
     return Wiring(source, sign[source] * scale / scale[source], delay[source])
 
 
 class Meterings:
-    """The sensors of a grid, by bus and by the meters that they may belong to."""
+    """The sensors of a grid, by bus and by the meters that they may belong to.
 
-    def __init__(self, grid: Grid, sensors: Sequence[Sensor]) -> None:
+    Attributes:
+        clocks: The sensors that may share one: at a bus, at an element, with like names, or of all
+            the customers. Of only two clocks, the one nearer the source is taken to be right.
+        customers: The sensors of each customer's meter that reads both voltage and power.
+    """
+
+    def __init__(
+        self, grid: Grid, sensors: Sequence[Sensor], views: Sequence[View], tree: Tree
+    ) -> None:
         self._sensors = sensors
+        self._kinds = [
+            (sensor.measurement_type, grid.nodes[view.node].phase)
+            for sensor, view in zip(sensors, views, strict=True)
+        ]
         at_bus, alike = defaultdict(list), defaultdict(list)
-        for k, view in enumerate(Locator(grid).views(sensors)):
-            bus = grid.nodes[view.node].bus
-            at_bus[bus].append(k)
-            for key in (_place(sensors[k]), _stem(sensors[k])):
-                alike[bus, key].append(k)
+        for k, view in enumerate(views):
+            if not sensors[k].quantity.is_position:
+                bus = grid.nodes[view.node].bus
+                at_bus[bus].append(k)
+                for key in (_place(sensors[k]), _stem(sensors[k])):
+                    alike[bus, key].append(k)
         self._sites: list[list[int]] = list(at_bus.values())
-        self._clocks = sorted({tuple(own) for own in (*self._sites, *alike.values())})
-
-    def faults(
-        self, found: Sequence[Miswiring], suspects: Sequence[int], step: float
-    ) -> Iterator[Miswiring]:
-        """All that are worth weighing beside those `found`.
-
-        Args:
-            suspects: The sensors that may be swapped with one at another bus.
-            step: The seconds from one snapshot to the next, or 0 if they have no times.
-        """
+        self.customers: list[tuple[int, ...]] = []
         for site in self._sites:
-            yield from self._signs(site)
-            yield from self._channels(site)
-        lags = {*_LAGS, *(round(3600 * hours / step) for hours in _HOURS)} if step else set()
-        for meter in self._clocks:
-            now = next((f.delay for f in found if f.kind == "clock" and meter[0] in f.sensors), 0)
-            delays = {now + way * lag * step for lag in lags for way in (-1, 1)} - {0, now}
-            yield from (Miswiring("clock", meter, delay=delay) for delay in sorted(delays))
-        everyone = range(len(self._sensors))
-        near = {pair for site in self._sites for pair in combinations(site, 2)}
-        pairs = near | {(min(k, j), max(k, j)) for k in suspects for j in everyone if k != j}
-        for first, second in sorted(pairs):
-            one, other = self._sensors[first], self._sensors[second]
-            kinds = {one.measurement_type, other.measurement_type}
-            powers = one.quantity.is_power and other.quantity.is_power
-            if _place(one) != _place(other) if len(kinds) == 1 else powers:
-                yield Miswiring(
-                    "swap", (first, second), (second, first), 0, (first, second) not in near
-                )
+            own = [k for k in site if views[k].loads or sensors[k].quantity.is_voltmeter]
+            by_load = defaultdict(list)
+            for k in own:
+                by_load[str(sensors[k].element)].append(k)
+            one = len({load for k in own for load in views[k].loads}) == 1
+            for meter in [own] if one else by_load.values():
+                if len({sensors[k].quantity.signal for k in meter}) > 1:
+                    self.customers.append(tuple(meter))
+        everyone = tuple(sorted(k for own in self.customers for k in own))
+        clocks = {everyone, *map(tuple, (*self._sites, *alike.values()))}
+        every = {k for site in self._sites for k in site}
+        head = min(every, key=lambda k: tree.bus[views[k].node], default=-1)
+        self.clocks = sorted(
+            own
+            for own in clocks - {()}
+            if head not in own or tuple(sorted(every - {*own})) not in clocks | {()}
+        )
+
+    def faults(self, suspects: Flags) -> Iterator[Miswiring]:
+        """The signs, channel orders and swaps within each site that has a suspect."""
+        for site in self._sites:
+            if suspects[site].any():
+                yield from self._signs(site)
+                yield from self._channels(site)
+                pairs = (own for own in combinations(site, 2) if self.may_swap(*own))
+                yield from (Miswiring("swap", own, own[::-1]) for own in pairs)
+
+    def may_swap(self, first: int, second: int) -> bool:
+        one, other = self._sensors[first], self._sensors[second]
+        if one.measurement_type == other.measurement_type:
+            return _place(one) != _place(other) and not one.quantity.is_position
+        return one.quantity.is_power and other.quantity.is_power
+
+    def far_swaps(self, first: int, second: int) -> Iterator[Miswiring]:
+        """Of two sensors at different buses, and of their whole meters if those are alike.
+
+        Two neighbours' meters on different phases are likelier each on the wrong phase.
+        """
+        pair = min(first, second), max(first, second)
+        one, other = (next(own for own in self._sites if k in own) for k in pair)
+        if one is not other:
+            yield Miswiring("swap", pair, pair[::-1], afar=True)
+            one, other = (
+                [j for j in site if _place(self._sensors[j]) == _place(self._sensors[k])]
+                for site, k in zip((one, other), pair, strict=True)
+            )
+            kinds = [[self._kinds[k] for k in own] for own in (one, other)]
+            if len(one) > 1 and kinds[0] == kinds[1]:
+                one, other = sorted((one, other))
+                yield Miswiring("swap", (*one, *other), (*other, *one), afar=True)
 
     def _signs(self, meter: list[int]) -> Iterator[Miswiring]:
         """One reading, those of one current transformer, and all at one element."""

@@ -14,6 +14,7 @@ import torch
 from scipy import linalg
 from torch import Tensor
 
+from gridinv.calibration.fit import Fit
 from gridinv.calibration.history import History
 from gridinv.decoder.linear import nuisance
 from gridinv.decoder.residual import REACH, residual_tensors
@@ -48,6 +49,13 @@ class Candidate(NamedTuple):
     error: float
 
 
+def leaves_a_misfit(fit: Fit) -> bool:
+    """Whether enough of the voltmeters' noise is persistent for a correction to gain anything."""
+    main = fit.segments[0]
+    own = (fit.params.voltmeters & ~fit.foreign)[main.inputs.checks]
+    return bool(main.persistent[own].sum() > 2 * _GAIN * (main.spreads.noise[own] ** 2).sum())
+
+
 def with_residual(
     params: ModelParameters, history: History, seed: int, device: torch.device
 ) -> ModelParameters:
@@ -61,8 +69,8 @@ def with_residual(
         f"{own.error:.2f} times as large with {name}" for name, own in found.items()
     )
     note = (
-        f"The error at blanked voltmeters, on days left out, is {errors} of what the physics "
-        f"misses. The model uses {best if kept else 'neither'}."
+        f"The error at blanked voltmeters, in a part of the history that was left out, is {errors} "
+        f"of what the physics misses. The model uses {best if kept else 'neither'}."
     )
     return replace(
         params.with_learned(residual=found[best].tensors if kept else {}),

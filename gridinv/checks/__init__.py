@@ -157,7 +157,7 @@ def _with_domains(
     domains = [normal_domain(grid)]
     try:
         if method != "wls":
-            check_size(grid, len(meters))
+            check_size(grid, meters)
         if method != "ciirl":
             return found, domains
         pinned = [known] if isinstance(known, str) else known

@@ -6,7 +6,7 @@ come four numbers for each source: its negative and its zero sequence voltage ov
 as real and imaginary parts. An entry that does not apply to its element has no effect.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from gridinv.physics.grid import Branch, Grid
 from gridinv.physics.network import Variables
 
 WINDINGS = ("lv", "mv")
+_SINGULAR = 1e-9
 _SERIES = np.array([[1, -1], [-1, 1]])
 
 
@@ -48,36 +49,48 @@ def impedance(branch: Branch) -> Phasors:
     """A line's series impedance, as a matrix; or a transformer's, seen from `lv`. In pu."""
     if is_line(branch):
         half = len(branch.nodes) // 2
-        return np.linalg.pinv(-branch.admittance[:half, half:])
+        return _inverse(-branch.admittance[:half, half:])
     k = branch.sides.index("lv")
     return 1 / branch.admittance[k : k + 1, k : k + 1]
 
 
-def corrected(grid: Grid, errors: Reals) -> Grid:
-    """The grid with these errors of its branches. The sources stay balanced."""
-    by_branch = errors[: Places.of(grid).ratio.stop].reshape(4, -1).T
+def _inverse(matrix: Phasors) -> Phasors:
+    """The pseudo-inverse, since a conductor may be open. That is slow, and seldom needed."""
+    regular = abs(np.linalg.det(matrix / (np.abs(matrix).max() or 1))) > _SINGULAR
+    return np.linalg.inv(matrix) if regular else np.linalg.pinv(matrix)
+
+
+def corrected(grid: Grid, errors: Reals, added: Mapping[int, Phasors] | None = None) -> Grid:
+    """The grid with these errors of its branches, and then this added to some lines' impedance.
+
+    The sources stay balanced.
+    """
+    by_branch, added = errors[: Places.of(grid).ratio.stop].reshape(4, -1).T, added or {}
     branches = (
-        _corrected(branch, *own) if own.any() else branch
-        for branch, own in zip(grid.branches, by_branch, strict=True)
+        _corrected(branch, added.get(k, 0), *own) if own.any() or k in added else branch
+        for k, (branch, own) in enumerate(zip(grid.branches, by_branch, strict=True))
     )
     return replace(grid, branches=tuple(branches))
 
 
-def _corrected(branch: Branch, resistance: float, reactance: float, *ratios: float) -> Branch:
+def _corrected(
+    branch: Branch, added: Phasors | float, resistance: float, reactance: float, *ratios: float
+) -> Branch:
     if not (is_line(branch) or is_transformer(branch)):
         return branch
     z = impedance(branch)
     true = z.real * np.exp(resistance) + 1j * z.imag * np.exp(reactance)
     if is_line(branch):
-        change = np.linalg.pinv(true) + branch.admittance[: len(z), len(z) :]
-        return replace(branch, admittance=branch.admittance + np.kron(_SERIES, change))
+        change = _inverse(true + added) + branch.admittance[: len(z), len(z) :]
+        series = (_SERIES[:, None, :, None] * change[:, None]).reshape(branch.admittance.shape)
+        return replace(branch, admittance=branch.admittance + series)
     of_side = dict(zip(WINDINGS, ratios, strict=True))
     turns = np.exp([-of_side.get(side, 0) for side in branch.sides])
     return replace(branch, admittance=branch.admittance * (z / true) * np.outer(turns, turns))
 
 
-def _derivatives(branch: Branch) -> Iterator[tuple[int, Phasors]]:
-    """Of `_corrected`'s admittance, with the place of each error among its arguments."""
+def derivatives(branch: Branch) -> Iterator[tuple[int, Phasors]]:
+    """Of its admittance: by its resistance (0), its reactance (1), and each winding's ratio."""
     y = branch.admittance
     if is_line(branch):
         z = impedance(branch)
@@ -107,7 +120,7 @@ class Parameters:
         stamps = [
             (part * len(grid.branches) + k, k, branch.nodes, branch.nodes, matrix)
             for k, branch in enumerate(grid.branches)
-            for part, matrix in _derivatives(branch)
+            for part, matrix in derivatives(branch)
         ]
         for k, (source, rows) in enumerate(zip(grid.sources, at.sources, strict=True)):
             if len(source.nodes) == 3:

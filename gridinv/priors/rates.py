@@ -71,3 +71,38 @@ ABSENT_METER = Rate(4e-3, _HOURS)
 """or they give a fixed zero in place of one."""
 DEAD_VOLTMETER = Rate(1e-7, _HOURS)
 """A working voltmeter reads no voltage on a live bus."""
+
+# The records, as a history can check them
+WRONG_TYPE = Rate(0.02, _FOR_GOOD)
+"""A type of conductor, or a transformer, has an impedance far outside its tolerance,"""
+WRONG_CONDUCTOR = Rate(5e-3, _FOR_GOOD)
+"""or one conductor of a type has."""
+WRONG_STRETCH = Rate(4e-3, _FOR_GOOD)
+"""A stretch that ends with this section has another length or size than is filed,"""
+BAD_JOINT = Rate(4e-4, _FOR_GOOD)
+"""or one conductor of the section has another resistance."""
+OFF_LOAD_TAP = Rate(0.5, _FOR_GOOD)
+"""A transformer whose tap nobody reports is on another than is filed."""
+WRONG_RATIO = Rate(0.02, _FOR_GOOD)
+"""Any other transformer's ratio is far off."""
+STANDS_ELSEWHERE = Rate(0.1, _FOR_GOOD)
+"""A tap or a capacitor that never moves is not in its filed position."""
+WRONG_PHASE = Rate(5e-3, _FOR_GOOD)
+WRONG_TRANSFORMER = Rate(0.01, _FOR_GOOD)
+"""A customer is on any other transformer of the grid,"""
+FOREIGN_METER = Rate(5e-3, _FOR_GOOD)
+"""or on one outside it."""
+UNLISTED_PLANT = Rate(0.05, _FOR_GOOD)
+DATED_CHANGE = Rate(0.01, _FOR_GOOD)
+"""One of those four began on this day of the history, and not before it."""
+ALWAYS_BACKWARDS = Rate(5e-4, _FOR_GOOD)
+"""A customer feeds active power in at all hours, or a plant draws it."""
+WRONG_GAIN = Rate(7e-3, _FOR_GOOD)
+WRONG_OFFSET = Rate(2e-3, _FOR_GOOD)
+WRONG_CHANNELS = Rate(7e-3, _FOR_GOOD)
+"""A meter's channels are in this other order."""
+WRONG_CLOCK = Rate(3e-4, _FOR_GOOD)
+FAR_SWAP = Rate(1e-6, _FOR_GOOD)
+"""Two columns from different buses are swapped."""
+NOISY_METER = Rate(0.01, _FOR_GOOD)
+"""One meter scatters far more than its std_dev says."""

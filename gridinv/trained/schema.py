@@ -99,9 +99,11 @@ RECORDS = {
     ),
     "Uncertainty": _record(Uncertainty, "factor settled"),
     "Wiring": _record(Wiring, "source gain delay"),
-    "Edits": _record(Edits, "errors steps reconnections"),
+    "Edits": _record(Edits, "errors steps reconnections asymmetries plants removed"),
     "Reconnection": _record(Reconnection, "what place filed found"),
-    "Correction": _record(Correction, "kind element filed learned std_dev probability finding"),
+    "Correction": _record(
+        Correction, "kind element filed learned std_dev probability finding since elements"
+    ),
 }
 
 PARTS = {
@@ -133,6 +135,8 @@ def _from_1(tag: str, keys: Keys) -> Keys:
 def _from_2(tag: str, keys: Keys) -> Keys:
     added: dict[str, Keys] = {
         "Grid": {"dataset": ""},
+        "Edits": {"asymmetries": (), "plants": (), "removed": ()},
+        "Correction": {"since": "", "elements": (keys.get("element"),)},
         "Load": {"profile_base": None, "usual_share": 1.0},
         "Controller": {"least_reactive": 0.5},
     }

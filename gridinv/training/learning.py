@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from gridinv.calibration.history import History, calibrate, taught
-from gridinv.calibration.residual import with_residual
+from gridinv.calibration.history import History, calibrate, taught, with_load_priors
+from gridinv.calibration.residual import leaves_a_misfit, with_residual
 from gridinv.decoder.inverse import train_inverses
 from gridinv.engines.answer import Batch
 from gridinv.engines.hardware import one_thread, plain_torch
@@ -47,15 +47,21 @@ def learn(
     known: Sequence[str] = (),
     tolerances: Tolerances = EXACT,
     history: History | None = None,
+    recovered: tuple[Uncertainty, SensorStatistics] | None = None,
     progress: Progress = lambda _: None,
 ) -> ModelParameters:
-    """Calibrate if there is a history, then simulate the grid and learn from that."""
+    """Calibrate if there is a history, then simulate the grid and learn from that.
+
+    Args:
+        recovered: For a grid that was itself fitted to the history: what is not known of it, and
+            the meters' noise and bias. The history then gives only the priors on the loads.
+    """
     noise = np.array([sensor.std_dev for sensor in sensors])
     domains, notes = [normal_domain(grid)], list[str]()
     subset: tuple[int, ...] = ()
     if method != "wls":
-        check_size(grid, len(sensors), history is not None)
-        subset = sensor_subset(grid, sensors) if history is None else ()
+        check_size(grid, sensors, history is not None)
+        subset = sensor_subset(grid, sensors)
     if method == "ciirl":
         domains, notes = find_domains(grid, sensors, states, known, subset)
     if subset:
@@ -73,6 +79,10 @@ def learn(
     with plain_torch(device), torch.inference_mode(False):
         if history is None:
             return trainer.run(filed, tolerances, progress)
+        if recovered is not None:
+            params = replace(filed, stats=recovered[1]).with_priors(uncertainty=recovered[0])
+            history = replace(history, width=grid.size)
+            return trainer.run(with_load_priors(params, history), None, progress)
         return _with_history(trainer, filed, tolerances, history, progress)
 
 
@@ -161,32 +171,33 @@ def _with_history(
     history = replace(history, values=screened.kept)
     filed = replace(filed, notes=(*filed.notes, *screened.notes))
     states = np.full(len(history.values), -1)
-    states[rows], fits = (
-        _tell_states(trainer.engine(draft), history, rows) if several else (0, True)
-    )
+    states[rows], fits = _tell_states(trainer, draft, history, rows) if several else (0, True)
     states[screened.doubtful] = -1
     fit = calibrate(filed, tolerances, history, states, _stage(progress, 0, _CALIBRATED))
-    params = taught(fit, tolerances, states, history.seconds)
+    params = taught(fit, tolerances, states, history)
     if several and (np.mean(fits) < 1 - _RELABELLED or (states[rows] > 0).mean() > _RELABELLED):
         draft, right = trainer.run(params, None, steps=1), replace(history, values=fit.right)
-        before, states[rows] = states.copy(), _tell_states(trainer.engine(draft), right, rows)[0]
+        before, states[rows] = states.copy(), _tell_states(trainer, draft, right, rows)[0]
         states[screened.doubtful] = -1
         if (states != before)[rows].mean() > _RELABELLED:
             fit = calibrate(filed, tolerances, history, states, lambda _: None)
-        params = taught(fit, tolerances, states, history.seconds)
+        params = taught(fit, tolerances, states, history)
     params = trainer.run(params, None, _stage(progress, _CALIBRATED, 1))
-    if tolerances == EXACT:
+    if tolerances == EXACT or params.learned.subset or not leaves_a_misfit(fit):
         return params
     return with_residual(params, replace(history, values=fit.right), trainer.seed, trainer.device)
 
 
-def _tell_states(draft: LearnedEngine, history: History, rows: Indices) -> tuple[Indices, Flags]:
+def _tell_states(
+    trainer: _Trainer, draft: ModelParameters, history: History, rows: Indices
+) -> tuple[Indices, Flags]:
     """The switching state of some rows, and whether they fit it.
 
     Where few snapshots fit, the fault is in the grid file or the meters, and the others are taken
     to be in the normal state. Otherwise those are left out.
     """
-    answer = draft.solve(Batch(history.values[rows], minute=history.minute[rows]))
+    values = history.values[rows][:, list(draft.learned.subset) or slice(None)]
+    answer = trainer.engine(subset_part(draft)).solve(Batch(values, minute=history.minute[rows]))
     fits = answer.solved & answer.fits
     return np.where(fits, answer.state, 0 if fits.mean() < 0.5 else -1), fits
 

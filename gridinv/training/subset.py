@@ -16,12 +16,13 @@ _FEWEST_LEADING, _MOST_LEADING = 32, 160
 _TURNS = 4, 4, 2, 1e-6
 
 
-def check_size(grid: Grid, sensors: int, history: bool = False) -> None:
+def check_size(grid: Grid, sensors: Sequence[Sensor], history: bool = False) -> None:
     """Raise LimitError unless the learned methods can take this."""
     limits.LEARNED_SIZE.check(len(grid.shown) + len(grid.loads), f"Grid {grid.name!r}")
     if history:
-        limits.CALIBRATED_SENSORS.check(sensors, "The sensor table")
-        limits.CALIBRATED_SIZE.check(sensors * grid.size, f"Grid {grid.name!r}")
+        checks = sum(bool(view.terms or view.phasor) for view in views_of(grid, tuple(sensors)))
+        limits.CALIBRATED_SENSORS.check(checks, "The sensor table")
+        limits.CALIBRATED_SIZE.check(checks * grid.size, f"Grid {grid.name!r}")
 
 
 def sensor_subset(grid: Grid, sensors: Sequence[Sensor]) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from gridinv.calibration.residual import candidates
 from gridinv.errors import OptionError
 from gridinv.io.sensors import sensor_table
 from gridinv.pipeline import estimate_file
+from gridinv.trained.parameters import Calibration
 from tests.calibration.histories import recorded, swapped, with_line_errors
 from tests.toy import toy_grid, toy_sensors
 
@@ -87,7 +88,6 @@ def test_the_faults_are_listed_with_the_sure_ones_first(corrected):
     assert set(zip(meters["kind"], meters["element"], strict=True)) == {
         ("sign", "p3"),
         ("swap", "p0"),
-        ("swap", "q0"),
         ("clock", "v6"),
     }
     assert (table["probability"] >= 0.95).is_monotonic_decreasing
@@ -141,7 +141,10 @@ def test_what_the_physics_misses_is_learned_and_dipdnn_gains_only_where_it_is_cu
         history = History(readings.to_numpy(), None, np.zeros(len(readings), dtype=int))
         return candidates(params, history, 0, torch.device("cpu"))
 
-    params, past = replace(corrected.params, wiring=None), recorded(TRUE, SENSORS, 1344).readings
+    params, past = (
+        replace(corrected.params, calibration=Calibration()),
+        recorded(TRUE, SENSORS, 1344).readings,
+    )
     linear, deep = learned(past).values()
     assert deep.error > 0.97 * linear.error
     linear, deep = learned(sagging(past)).values()

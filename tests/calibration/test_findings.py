@@ -17,7 +17,7 @@ from tests.estimator.test_pandapower_truth import make_net
 
 def named(table):
     own = table[~table["kind"].isin(["resistance", "reactance"])]
-    return {(row.kind, row.element): row.learned for row in own.itertuples()}
+    return {(row.kind, row.elements): row.learned for row in own.itertuples()}
 
 
 @pytest.fixture(scope="module")
@@ -37,16 +37,16 @@ FAULTS = {
     ),
     "current transformer": (
         lambda r: r.assign(**{P: 2 * r[P], Q: 2 * r[Q]}),
-        {("gain", name): pytest.approx(2, rel=0.06) for name in (P, Q)},
+        {("gain", f"{P}; {Q}"): pytest.approx(2, rel=0.06)},
     ),
-    "p and q": (lambda r: swapped(r, (P, Q)), {("swap", P): Q, ("swap", Q): P}),
+    "p and q": (lambda r: swapped(r, (P, Q)), {("swap", f"{P}; {Q}"): Q}),
     "voltmeters": (
         lambda r: swapped(r, ("v_11", "v_83")),
-        {("swap", "v_11"): "v_83", ("swap", "v_83"): "v_11"},
+        {("swap", "v_11; v_83"): "v_83"},
     ),
     "summer time": (
         lambda r: r.assign(**{P: r[P].shift(4), Q: r[Q].shift(4)}),
-        {("clock", P): 3600, ("clock", Q): 3600},
+        {("clock", f"{P}; {Q}"): 3600},
     ),
 }
 
@@ -118,9 +118,8 @@ def test_channels_in_another_order_are_found(unbalanced):
     readings = recorded(with_line_errors(grid, 1), sensors).readings
     flows = [(f"{q}_13-18_a", f"{q}_13-18_c") for q in "pq"]
     found = named(findings(grid, sensors, swapped(readings, ("v_83_a", "v_83_b"), *flows)))
-    expected = {"v_83_a": "b", "v_83_b": "a"}
-    expected |= {name: phase for pair in flows for name, phase in zip(pair, "ca", strict=True)}
-    assert found == {("channel", name): phase for name, phase in expected.items()}
+    flows = "p_13-18_a; q_13-18_a; p_13-18_c; q_13-18_c"
+    assert found == {("channel", "v_83_a; v_83_b"): "b", ("channel", flows): "c"}
 
 
 def test_a_customer_and_a_spur_on_another_phase_are_found(unbalanced):
@@ -142,9 +141,7 @@ def test_a_customer_and_a_spur_on_another_phase_are_found(unbalanced):
         for kind, noise in (("v", 0.002), ("p", 0.0004), ("q", 0.0002))
     ]
     sensors = [*sensors, *(replace(own, name=f"ami_{own.name}") for own in smart)]
-    expected = {("phase", grid.loads[load].name): "b"} | {
-        ("phase", own.name): "c" for own in behind
-    }
+    expected = {("phase", grid.loads[load].name): "b", ("phase", grid.branches[spur].name): "c"}
     assert named(findings(grid, sensors, recorded(true, sensors).readings)) == expected
 
 

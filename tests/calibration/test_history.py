@@ -30,7 +30,7 @@ def test_history_names_the_biased_and_the_noisy_meter(taught):
     learned, notes = taught.calibration, " ".join(taught.notes)
     assert learned["bias"][learned["bias"] != 0].to_dict() == {"v5": pytest.approx(0.01, abs=5e-4)}
     assert learned["std_dev"]["v1"] == pytest.approx(0.003, rel=0.15)
-    assert "'v1' has" in notes
+    assert "more noise than is stated for 'v1'" in notes
     assert "'v5' reads 1.0% more" in taught.corrections["finding"][0]
 
 

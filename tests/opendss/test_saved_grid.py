@@ -1,5 +1,7 @@
 """A script of edits, run by OpenDSS itself, gives the voltages of gridinv's corrected grid."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -43,10 +45,10 @@ def test_the_script_has_the_users_names_and_moves_loads_and_spurs(tmp_path):
     saved(tmp_path, FEEDERS / "overhead.dss")
     text = (tmp_path / "edits.dss").read_text()
     moved = [line.split(" bus")[0].lower() for line in text.splitlines() if "filed on" in line]
-    assert moved == [
+    assert sorted(moved) == [
         'edit "load.old mill"',
-        "edit pvsystem.barn",
         "edit line.lane",
+        "edit pvsystem.barn",
         "edit transformer.pole wdg=1",
     ]
     assert 'Edit Line.Lane bus1="Top#1.' in text
@@ -113,9 +115,11 @@ def test_a_later_edit_of_the_model_outranks_its_correction(tmp_path, old, new, s
 
 
 def test_opendss_itself_keeps_a_later_length_in_any_unit(tmp_path):
-    _, edits = saved(tmp_path, write(tmp_path, STREET))
+    filed, edits = saved(tmp_path, write(tmp_path, STREET))
+    spur = [branch.name for branch in filed.branches].index("Spur")
     later = STREET.replace("Thin length=2", "Thin length=5000 units=m")
-    longer = edited(load_grid(write(tmp_path, later)), edits)
+    scaled = tuple((k, added * (2.5 if k == spur else 1)) for k, added in edits.asymmetries)
+    longer = edited(load_grid(write(tmp_path, later)), replace(edits, asymmetries=scaled))
     assert gaps(longer, write(tmp_path, later + "Redirect edits.dss\n")).abs().max() < 2e-6
 
 

@@ -4,6 +4,7 @@ Each ends in a checksum of what the user's script says of its element. Once that
 `Script` leaves the command out.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import combinations
@@ -19,7 +20,7 @@ from gridinv.adapters.opendss.reader import Reader
 from gridinv.adapters.opendss.syntax import quoted
 from gridinv.errors import GridError
 from gridinv.physics.arrays import Reals
-from gridinv.physics.edits import Edits, Reconnection
+from gridinv.physics.edits import Edits
 from gridinv.physics.grid import GROUND
 
 _OF_CODE = ("seasons", "ratings", "linetype")  # what else a line takes from its code
@@ -34,11 +35,14 @@ def edit_script(path: Path, edits: Edits) -> str:
         parts = {
             "Transformers": [_transformer(reader, c) for c in found if c.branch.kind != "line"],
             "Regulators, whose controls may move them again": list(_taps(reader, edits)),
-            "Phases. The nodes behind a spur keep their numbers": [
-                _reconnection(reader, move)
-                for move in edits.reconnections
-                if move.found != move.filed
+            "Connections. The nodes behind a spur keep their numbers": [
+                _reconnection(reader, *own) for own in edits.moved().items()
             ],
+            "Customers of another grid": [
+                _edit(reader, element, ["enabled=no"], "on a transformer outside this grid")
+                for element in dict.fromkeys(reader.draws[k].element for k in edits.removed)
+            ],
+            "Unlisted solar": list(_plants(reader, edits)),
             "Lines": [_line(reader, c) for c in found if c.branch.kind == "line"],
         }
     return _BUILD * bool(parts["Lines"]) + "".join(
@@ -61,7 +65,8 @@ def _edit(reader: Reader, element: Element, properties: Iterable[str], remark: s
 def _remark(change: Change) -> str:
     factors = {f"{side} voltage": factor for side, factor in change.voltages.items()}
     factors |= {"R": change.resistance, "X": change.reactance}
-    return ", ".join(f"{name} {factor - 1:+.1%}" for name, factor in factors.items())
+    words = ", ".join(f"{name} {factor - 1:+.1%}" for name, factor in factors.items())
+    return words + ", unequal conductors" * (change.added is not None)
 
 
 def _matrix(values: Reals) -> str:
@@ -84,6 +89,9 @@ def _line(reader: Reader, change: Change) -> str:
     ohms[np.ix_(live, live)] += reduced.real * (change.resistance - 1) + 1j * reduced.imag * (
         change.reactance - 1
     )
+    if change.added is not None:
+        base_kv = reader.grid.nodes[change.branch.nodes[0]].base_kv
+        ohms[np.ix_(live, live)] += change.added * base_kv**2
     nanofarads = (line.siemens[:width, :width] - series).imag / (pi * hertz) * 1e9
     properties = [
         f"nphases={width} units={_unit(reader, line)} basefreq={hertz:g}",
@@ -143,17 +151,44 @@ def _taps(reader: Reader, edits: Edits) -> Iterator[str]:
             yield _edit(reader, winding.transformer, [setting], f"{steps:+d} steps")
 
 
-def _reconnection(reader: Reader, move: Reconnection) -> str:
-    element = reader.draws[move.place].element if move.what == "load" else reader.series[move.place]
+def _buses(reader: Reader, element: Element, nodes: dict[int, int]) -> list[tuple[bool, str]]:
+    """Each terminal's bus when some nodes stand for others, and whether that has changed."""
     point_at = {node: point for point, node in reader.at.items()}
-    filed, found = point_at[move.filed], point_at[move.found]
-    properties = []
-    for k, terminal in enumerate(element.terminals, start=1):
-        points = [element.points[conductor] for conductor in terminal]
-        if filed in points:
-            numbers = [str((found if point == filed else point)[1]) for point in points]
-            bus = quoted(".".join([reader.circuit.script.bus(filed[0]), *numbers]))
-            name = f"wdg={k} bus" if element.kind == "transformer" else f"bus{k}"
-            properties.append(f"{name}={bus}")
-    phases = (reader.grid.nodes[node].phase for node in (move.found, move.filed))
-    return _edit(reader, element, properties, "on phase {}, and filed on {}".format(*phases))
+    moved, buses = {point_at[filed]: point_at[found] for filed, found in nodes.items()}, []
+    for terminal in element.terminals:
+        filed = [element.points[conductor] for conductor in terminal]
+        bus = next((moved[point] for point in filed if point in moved), filed[0])[0]
+        numbers = [str(moved.get(point, point)[1]) for point in filed]
+        text = quoted(".".join([reader.circuit.script.bus(bus), *numbers]))
+        buses.append((any(point in moved for point in filed), text))
+    return buses
+
+
+def _reconnection(reader: Reader, what: tuple[str, int], nodes: dict[int, int]) -> str:
+    element = reader.draws[what[1]].element if what[0] == "load" else reader.series[what[1]]
+    properties = [
+        f"wdg={k} bus={bus}" if element.kind == "transformer" else f"bus{k}={bus}"
+        for k, (changed, bus) in enumerate(_buses(reader, element, nodes), start=1)
+        if changed
+    ]
+    filed, found = (reader.grid.nodes[node] for node in next(iter(nodes.items())))
+    remark = f"on phase {found.phase}, and filed on {filed.phase}"
+    if filed.bus != found.bus:
+        remark = "on another transformer than is filed"
+    return _edit(reader, element, properties, remark)
+
+
+def _plants(reader: Reader, edits: Edits) -> Iterator[str]:
+    """Each is connected as its customer's load is."""
+    sizes: dict[Element, float] = defaultdict(float)
+    moved = {}
+    for k, size in edits.plants:
+        sizes[load := reader.draws[k].element] += 1e3 * size
+        moved[load] = edits.moved().get(("load", k), {})
+    for load, kw in sizes.items():
+        connection, kv = reader.circuit.texts(load, "conn", "kv")
+        yield reader.circuit.script.guarded(
+            f"New {quoted(f'PVSystem.{load.label}_unlisted')} phases={load.phases} "
+            f"bus1={_buses(reader, load, moved[load])[0][1]} conn={connection} kv={kv} "
+            f"pmpp={kw:.3g} kva={kw:.3g} pf=1  ! behind the meter of {load}"
+        )

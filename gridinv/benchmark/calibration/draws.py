@@ -1,19 +1,27 @@
 """True grids that differ from their file, and the readings that they give."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from gridinv.benchmark.bench import Options, Subject
+from gridinv.benchmark.parts.process import Cost, run_gridinv
 from gridinv.benchmark.tables import Skipped
 from gridinv.benchmark.trial import Errors, Trial
-from gridinv.calibration.history import FEWEST_SNAPSHOTS
+from gridinv.calibration.history import FEWEST_SNAPSHOTS, History, calibrate, taught
 from gridinv.physics.grid import Grid
 from gridinv.physics.parameters import Places, corrected, is_line
 from gridinv.physics.sensors import Sensor
+from gridinv.priors.domains import normal_domain
+from gridinv.priors.loads import standard_load_priors
 from gridinv.priors.tolerances import Tolerances, grid_errors, incidence
+from gridinv.readings.times import minutes, seconds
 from gridinv.simulation import Scenario, Truth, make_scenario, noisy, solve_batched
 from gridinv.simulation.streams import stream
+from gridinv.trained.corrections import correction_table
+from gridinv.trained.parameters import ModelParameters, Priors, SensorStatistics
 
 LINE_ERRORS = (
     "Ordinary line errors are lognormal: 20% in R and 10% in X for each type of conductor, and "
@@ -74,3 +82,38 @@ def rows_of(scenario: Scenario, rows: slice) -> Scenario:
 def pooled(errors: Sequence[Errors]) -> Errors:
     """Over trials of one size."""
     return Errors(*np.sqrt(np.mean(np.square(errors), axis=0)).tolist())
+
+
+def trained_by_command(
+    folder: Path, grid: Path, sensors: pd.DataFrame, history: pd.DataFrame, options: Options
+) -> tuple[pd.DataFrame, Cost]:
+    """The findings of `gridinv train`, and its cost. It leaves `corrected.dss` in the folder."""
+    sensors.to_csv(folder / "sensors.csv", index=False)
+    history.to_csv(folder / "history.csv", float_format="%.7g")
+    given = {
+        "--grid": grid.resolve(),
+        "--sensors": "sensors.csv",
+        "--history": "history.csv",
+        "--corrections": "corrections.csv",
+        "--save-grid": "corrected.dss",
+        "--seed": options.seed,
+        "--device": options.device,
+        "-o": "model.safetensors",
+    }
+    words = (str(word) for own in given.items() for word in own)
+    cost = run_gridinv(folder, "train", *words, threads=1)
+    texts = dict.fromkeys(("element", "elements", "learned"), str)
+    return pd.read_csv(folder / "corrections.csv", dtype=texts), cost
+
+
+def findings(grid: Grid, sensors: Sequence[Sensor], readings: pd.DataFrame) -> pd.DataFrame:
+    """Those of a history in the normal switching state, with no training of the networks."""
+    priors = Priors((normal_domain(grid),), standard_load_priors(grid))
+    stats = SensorStatistics.of(np.array([sensor.std_dev for sensor in sensors]))
+    filed, time = ModelParameters(grid, tuple(sensors), "ciirl", priors, stats), readings.index
+    values = readings[[s.name for s in sensors]].to_numpy() * [s.scale for s in sensors]
+    history = History(values, seconds(time), minutes(time), grid.size, time)
+    states = np.full(len(values), -1)
+    states[history.some_rows()] = 0
+    fit = calibrate(filed, Tolerances(), history, states, lambda _: None)
+    return correction_table(taught(fit, Tolerances(), states, history).calibration.corrections)

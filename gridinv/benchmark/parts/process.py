@@ -24,7 +24,8 @@ _LAUNCHER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 status = subprocess.call([sys.executable, "-c", *sys.argv[1:]], stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - start, used.ru_maxrss, used.ru_utime + used.ru_stime)
 sys.exit(status)
 """
 # What no estimator in torch can avoid. Loading the estimates to be written is not its work.
@@ -45,6 +46,7 @@ open(sys.argv[3], "w").write(str(spent + time.perf_counter() - start))
 class Cost(NamedTuple):
     seconds: float
     gigabytes: float
+    cpu_seconds: float = 0.0
 
     def row(self, what: str, seconds: float | None = None, gigabytes: float | None = None) -> Row:
         """With the bars given."""
@@ -162,5 +164,5 @@ def _run(folder: Path, code: str, *arguments: str, threads: int | None = None) -
     )
     if done.returncode:
         raise GridinvError(f"A timed process failed: {done.stderr[-300:]}")
-    seconds, peak = map(float, done.stdout.split())
-    return Cost(seconds, peak * RSS_UNIT_GB)
+    seconds, peak, cpu_seconds = map(float, done.stdout.split())
+    return Cost(seconds, peak * RSS_UNIT_GB, cpu_seconds)
