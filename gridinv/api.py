@@ -12,7 +12,7 @@ from gridinv.adapters.corrected import write_corrected
 from gridinv.calibration.history import FEWEST_SNAPSHOTS, History
 from gridinv.engines.hardware import choose_device
 from gridinv.errors import OptionError, ReadingError, SensorError, listing
-from gridinv.inference.search import blind_spots
+from gridinv.inference.proposers.outages import blind_spots
 from gridinv.model.model import Model
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid

@@ -19,12 +19,12 @@ from gridinv.calibration.history import History
 from gridinv.decoder.linear import nuisance
 from gridinv.decoder.residual import REACH, residual_tensors
 from gridinv.dipdnn import DipDNN, fit
-from gridinv.engines.answer import Batch, Found
+from gridinv.engines.answer import Batch
 from gridinv.engines.learned import LearnedEngine
 from gridinv.inference.estimate import Estimate, meters_of
-from gridinv.inference.estimator import Estimator
 from gridinv.inference.screening import Screened
 from gridinv.inference.statuses import SUSPECT
+from gridinv.inference.step import Estimator
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.priors.tolerances import Tolerances, Uncertainty
 from gridinv.results.expected import expected_readings
@@ -135,7 +135,7 @@ def _blanked_error(params: ModelParameters, values: Reals) -> float:
     answer = LearnedEngine(params, torch.float32, torch.device("cpu"), dense=False).solve(
         Batch(kept)
     )
-    estimate = Estimate.of(params, kept, Screened(kept), Found(answer, [], site[:0]))
+    estimate = Estimate.of_answer(params, kept, answer)
     rows = np.flatnonzero(answer.solved)
     off = np.abs(values[rows] - expected_readings(estimate, rows))[blank[rows]]
     return float(np.sqrt(np.nanmean(off.clip(max=_FAR_PU) ** 2)))

@@ -13,13 +13,13 @@ from gridinv.checks.inputs import salvage_readings, salvage_sensors
 from gridinv.checks.observability import Linearised, switch_table
 from gridinv.checks.values import examine
 from gridinv.errors import GridError, LimitError, OptionError, listing
-from gridinv.inference.search import blind_spots
+from gridinv.inference.proposers.outages import blind_spots
 from gridinv.io.notes import BRIDGED
 from gridinv.io.sensors import sensor_table
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 from gridinv.physics.topology import live_nodes, topology_name
-from gridinv.priors.domains import Domain, find_domains, normal_domain
+from gridinv.priors.domains import find_domains
 from gridinv.readings.timing.options import Timing
 from gridinv.readings.timing.reports import Span
 from gridinv.trained.parameters import METHODS
@@ -119,7 +119,7 @@ def check(
         model = api.train(
             grid, sensor_table(meters), method="wls", exact_grid=exact_grid, tolerances=tolerances
         )
-        found, domains = _with_domains(found, meters, method, states, known)
+        found = _with_domains(found, meters, method, states, known)
         linear = Linearised(model.params)
     except GridError as error:
         return replace(found, faults=(*error.problems, *found.faults))
@@ -133,7 +133,7 @@ def check(
     if readings is None:
         return found
     own = readings.simultaneous(meters)
-    faults, warnings = examine(model, domains, own.time, own.values, np.isnan(readings.values))
+    faults, warnings = examine(model, own.time, own.values, np.isnan(readings.values))
     gaps = [note for note in own.notes if note.startswith(BRIDGED)]
     return replace(
         found,
@@ -150,23 +150,22 @@ def _with_domains(
     method: str,
     states: Sequence[Mapping[str, bool]] | None,
     known: Sequence[str],
-) -> tuple[Findings, list[Domain]]:
+) -> Findings:
     """Add the switching states that training would find, or why it would refuse."""
     grid = found.grid
     assert grid is not None
-    domains = [normal_domain(grid)]
     try:
         if method != "wls":
             check_size(grid, meters)
         if method != "ciirl":
-            return found, domains
+            return found
         pinned = [known] if isinstance(known, str) else known
         domains, notes = find_domains(grid, meters, states, pinned, sensor_subset(grid, meters))
     except (GridError, LimitError, OptionError) as error:
-        return replace(found, faults=(*found.faults, *error.problems)), domains
+        return replace(found, faults=(*found.faults, *error.problems))
     names = tuple(topology_name(grid, domain.closed) for domain in domains)
     switches = switch_table(grid, domains)
-    return replace(found, notes=(*found.notes, *notes), domains=names, switches=switches), domains
+    return replace(found, notes=(*found.notes, *notes), domains=names, switches=switches)
 
 
 def _unsupplied(grid: Grid) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from gridinv.engines.answer import Batch
-from gridinv.engines.variants import Engines
+from gridinv.engines.variants import Engines, Variant
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.meters import Meters
@@ -55,7 +55,7 @@ class Linearised:
         self._vm, self._va, self._share = np.split(self._tangent.noise.variance, ends)
         if params.priors.uncertainty is not None:
             read = self._meters.read(self._at.solution(start)[None], start[self._at.y][None])
-            answer = Engines(params, torch.device("cpu")).solve(Batch(read), free=True)
+            answer = Engines(params, torch.device("cpu")).solve(Batch(read), Variant(free=True))
             vm, va = np.split(answer.spread[0], 2)
             self._vm, self._va = np.fmax(self._vm, vm**2), np.fmax(self._va, np.radians(va) ** 2)
 

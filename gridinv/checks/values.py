@@ -7,21 +7,23 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gridinv.checks.observability import control_spread
+from gridinv.engines.answer import Batch
 from gridinv.errors import listing
-from gridinv.inference.columns import SIGNS, Columns
-from gridinv.inference.screening import Reason, Screen, Screened, idle_note, some_rows
+from gridinv.inference.estimate import Estimate
+from gridinv.inference.screening import (
+    FEWEST_JUDGED,
+    Reason,
+    Screen,
+    Screened,
+    idle_note,
+    some_rows,
+)
+from gridinv.inference.verdicts import UNDONE
 from gridinv.model.model import Model
 from gridinv.physics.arrays import Flags, Reals
-from gridinv.physics.meters import Meters
-from gridinv.physics.network import Network
-from gridinv.physics.wls import WLS
-from gridinv.priors.domains import Domain
-from gridinv.priors.loads import standard_load_priors
 from gridinv.readings.times import time_order
 from gridinv.readings.units import unit_faults, unproven
 from gridinv.results.misfit import CALIBRATE
-from gridinv.trained.parameters import ModelParameters
 
 # What each fault is called, and its weight. One that looks like a reading misleads most.
 _SCREENED = {
@@ -33,11 +35,8 @@ _SCREENED = {
 _MISLEADS = 5  # the weight of a fault whose readings may be used
 _MOST_NAMES = 60
 _SOLVED = 12  # snapshots, from all times of day, that the physics is tried on
-_MOST_DOMAINS = 12  # that are tried, so that the check stays quick
 _NEARLY_ALL = 0.85  # a sensor that is rejected in this share of the snapshots is at fault
-_FEWEST_JUDGED = 8
 _GAP = 1.5  # times the usual interval
-_MOST_STEPS = 15  # readings that need more iterations fit no better for them
 
 
 class _Trouble(NamedTuple):
@@ -50,7 +49,7 @@ class _Trouble(NamedTuple):
 
 
 def examine(
-    model: Model, domains: Sequence[Domain], time: pd.Index, values: Reals, missing: Flags
+    model: Model, time: pd.Index, values: Reals, missing: Flags
 ) -> tuple[list[str], list[str]]:
     """The faults and the warnings, the worst first. `model` has the method wls."""
     params, order = model.params, time_order(time)
@@ -75,17 +74,14 @@ def examine(
     values[:, list(wrong)] = np.nan
     screened = Screen(params)(values)
     troubles = list(_screened(screened, time))
-    some = some_rows(screened.kept[~np.isnan(screened.kept).all(axis=1)])
+    heard = np.flatnonzero(~np.isnan(screened.kept).all(axis=1))
+    some = screened.kept[np.unique(some_rows(heard)[:_SOLVED])]
     if len(some):
-        columns, certain = Columns(params.with_priors(domains=tuple(domains))).flipped(some)
-        if certain:
-            names = listing((repr(model.sensors[k]) for k in columns), _MOST_NAMES)
-            faults.append(f"The readings of {names} have their sign flipped. {SIGNS}")
-            some[:, columns] *= -1
-        elif len(some) >= _FEWEST_JUDGED:
-            words, remedy = "reads against the usual flow", f"Check the sign. {SIGNS}"
-            troubles += [_Trouble(k, words, _MISLEADS, remedy) for k in columns]
-        worst, disagreeing = _Physics(params, domains).misfits(some[:_SOLVED])
+        kept = Screened(some)
+        estimate = model.estimator.solve(Batch(some), kept)
+        faults += [note for note in kept.notes if UNDONE in note]
+        least[:0] = [note for note in kept.notes if UNDONE not in note]
+        worst, disagreeing = _misfits(estimate)
         troubles += disagreeing
     return faults, [*worst, *_by_meter(troubles, model.sensors), *least]
 
@@ -142,45 +138,22 @@ def _gaps(time: pd.Index) -> Iterator[str]:
         yield f"The times have {which} from {time[k]} to {time[k + 1]}."
 
 
-class _Physics:
-    """Weighted least squares in each domain, with room for any loads, taps and capacitors."""
-
-    def __init__(self, params: ModelParameters, domains: Sequence[Domain]) -> None:
-        self._params, grid = params, params.grid
-        widest = max(standard_load_priors(grid), key=lambda load_prior: load_prior.spread.sum())
-        spread = widest.spread + control_spread(params)
-        likeliest = sorted(domains, key=lambda domain: -domain.probability)[:_MOST_DOMAINS]
-        self._solvers = [
-            WLS(
-                Meters(Network(grid, domain.closed), params.sensors),
-                widest.mean,
-                spread,
-                tolerance=1e-4,
-                most_steps=_MOST_STEPS,
-            )
-            for domain in likeliest
-        ]
-
-    def misfits(self, values: Reals) -> tuple[list[str], list[_Trouble]]:
-        """What still does not fit in any domain, throughout: of the whole, and of each sensor."""
-        if len(values) < _FEWEST_JUDGED:
-            return [], []
-        struck, fits = np.zeros(values.shape, dtype=bool), np.zeros(len(values), dtype=bool)
-        for solver in self._solvers:
-            rows = np.flatnonzero(~fits | struck.any(axis=1))
-            fit = solver.solve(values[rows], robust=True)
-            better = fit.fits & (~fits[rows] | (fit.rejected.sum(1) < struck[rows].sum(1)))
-            struck[rows[better]], fits[rows[better]] = fit.rejected[better], True
-        if fits.mean() < 0.5:
-            return [
-                f"No known switching state explains {(~fits).sum()} of the {len(fits)} snapshots "
-                f"tried. Check the grid, and each sensor's place and std_dev. {CALIBRATE}"
-            ], []
-        tried = (np.isfinite(values) & fits[:, None]).sum(axis=0)
-        always = (struck.sum(axis=0) >= _NEARLY_ALL * tried) & (2 * tried >= _FEWEST_JUDGED)
-        remedy = f"Check its element, side, ratio and std_dev. {CALIBRATE * bool(always.sum() > 1)}"
-        words = "disagrees with the others in {} of the {} snapshots tried"
-        return [], [
-            _Trouble(k, words.format(struck[:, k].sum(), tried[k]), _MISLEADS, remedy.strip())
-            for k in np.flatnonzero(always).tolist()
-        ]
+def _misfits(estimate: Estimate) -> tuple[list[str], list[_Trouble]]:
+    """What no hypothesis explains, throughout: of the whole, and of each sensor."""
+    fits, (rows, sensors, reasons) = estimate.answer.fits, estimate.rejected
+    if len(fits) < FEWEST_JUDGED:
+        return [], []
+    if fits.mean() < 0.5:
+        return [
+            f"No known switching state explains {(~fits).sum()} of the {len(fits)} snapshots "
+            f"tried. Check the grid, and each sensor's place and std_dev. {CALIBRATE}"
+        ], []
+    tried = (np.isfinite(estimate.readings) & fits[:, None]).sum(axis=0)
+    struck = np.bincount(sensors[(reasons == Reason.OUTLIER) & fits[rows]], minlength=len(tried))
+    always = (struck >= _NEARLY_ALL * tried) & (2 * tried >= FEWEST_JUDGED)
+    remedy = f"Check its element, side, ratio and std_dev. {CALIBRATE * bool(always.sum() > 1)}"
+    words = "disagrees with the others in {} of the {} snapshots tried"
+    return [], [
+        _Trouble(k, words.format(struck[k], tried[k]), _MISLEADS, remedy.strip())
+        for k in np.flatnonzero(always).tolist()
+    ]

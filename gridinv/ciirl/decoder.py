@@ -15,6 +15,8 @@ from typing import Protocol
 
 from torch import Tensor
 
+from gridinv.ciirl.tails import Direct
+
 
 @dataclass(frozen=True)
 class Effect:
@@ -56,6 +58,7 @@ class Tangent:
     by_setting: Effect
     blur: Tensor | float = 0.0
     additive: int = 0
+    direct: Direct | None = None
 
 
 class Decoder(Protocol):

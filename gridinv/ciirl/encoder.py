@@ -20,6 +20,7 @@ from gridinv.ciirl.decoder import Tangent
 from gridinv.ciirl.gaps import Gaps, Pattern
 from gridinv.ciirl.posterior import IMPOSSIBLE
 from gridinv.ciirl.settings import Curvature, Settings
+from gridinv.ciirl.tails import Direct, Tails
 from gridinv.ciirl.triangles import times
 
 # The size of a step is taken along the few directions that move the targets most.
@@ -92,6 +93,7 @@ class Encoder(Marginal):
         variance: That of those targets, given the settings.
         effect: Each setting's on those, once Zc has made up for it.
         widening: The settings' variances ↦ what they add to the variance.
+        tails: Those of the causes that are read directly, if any are.
     """
 
     def __init__(
@@ -106,6 +108,9 @@ class Encoder(Marginal):
         by_code = factor @ by
         super().__init__(tangent.readings, by_code, setting.readings, settings, like, tails)
         to_noise = self.precision.cpu()
+        self.tails: Tails | None = None
+        if tangent.direct is not None:
+            self._add_tails(tangent.direct, tangent, by_code, tails)
         code = to_code = to_noise @ by_code.T
         first = torch.arange(0)
         if min(by.shape) >= _LARGE:
@@ -142,6 +147,15 @@ class Encoder(Marginal):
         moves = (added[:, None] == torch.arange(len(by))).to(by.dtype)
         self._added = keep(by[added]), keep(tangent.target_change(moves))
         self._to_added = keep(by[added].T)
+
+    def _add_tails(self, direct: Direct, tangent: Tangent, by_code: Tensor, tails: float) -> None:
+        precision, own = self.precision.cpu(), direct.readings
+        by_cause = direct.inputs @ tangent.by_input
+        unit = by_cause[torch.arange(len(own)), own][:, None]
+        causes, spread = tangent.cause_change(direct.inputs), (1 + by_code.square().sum(0)).sqrt()
+        parts = by_cause / unit, causes / unit, precision, spread
+        self.tails = Tails(direct, *parts, tails, self._like)
+        self.meter_doubt = self.meter_doubt.masked_fill(self.tails.is_direct, IMPOSSIBLE)
 
     def complete(self, noise: Tensor, *decoded: Tensor) -> list[Tensor]:
         """The decoder's readings, and then its targets, with what `Tangent.additive` adds."""

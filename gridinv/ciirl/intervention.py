@@ -74,6 +74,12 @@ def intervene(
     settings, curvature = encoder.settings, observed.curvature
     r, memory = readings - encoder.centre, None
     relaxed, whole = _EXACT_PASSES if exact else (1, 1)
+    tails = encoder.tails if exact else None
+    plain: Tensor | bool = not choice.widest
+    if tails:
+        r, burst_causes, burst_cost = tails.shifted(r, z := tails.distance(r))
+    elif encoder.tails:
+        plain = ~encoder.tails.any_burst(r) & plain
     for k in range(relaxed + whole):
         pull = observed.fill(r) @ encoder.pull
         if k < relaxed:
@@ -84,6 +90,7 @@ def intervene(
             t, t_variance = settings.moments(probability)
         rest = observed.fill(torch.addmm(r, t, encoder.by_setting, alpha=-1))
         noise, causes = encoder.encode(rest, t)
+        causes = causes + burst_causes if tails else causes
         if k < relaxed + whole - 1:
             decoded, memory = decoder.decode(choice.state, causes, memory, exact)
             r = r + (readings - encoder.complete(noise, decoded)[0] - noise)
@@ -96,6 +103,7 @@ def intervene(
     bent = times(t, curvature.matrix)
     at_mean = torch.linalg.vecdot(t, torch.add(pull, bent, alpha=-0.5))
     evidence = log_sum - at_mean - 0.5 * (misfit + observed.log_det) + choice.log_prior
+    evidence = evidence - burst_cost if tails else evidence
     evidence = given[0][:, choice.state].log() if given else evidence
     stride = torch.linalg.vector_norm(step, dim=1)
     evidence = evidence.where(stride < _WILD_STEP, IMPOSSIBLE).nan_to_num(IMPOSSIBLE)
@@ -105,7 +113,11 @@ def intervene(
     standing_out = square / variance
     if encoder.reports is not None:
         standing_out = standing_out + _overruled(encoder, curvature, readings, pull, t)
-    excess, outlier = torch.add(encoder.doubt, standing_out, alpha=0.5).max(1)
+    excess = torch.add(encoder.doubt, standing_out, alpha=0.5)
+    if tails:
+        own = tails.gross_error_odds(noise.detach(), z.detach())
+        excess = own.masked_fill(readings.isnan(), IMPOSSIBLE).where(tails.is_direct, excess)
+    excess, outlier = excess.max(1)
     freedom = variance.sum(-1).clamp(min=1)
     lenient = unexplained.lerp(misfit.detach(), 1 / HEAVY_TAILS)
     fits = (lenient < _limit(observed.count)) & (unexplained < _limit(freedom)) & (excess < 0)
@@ -137,7 +149,7 @@ def intervene(
         message=settings.message(pull - bent, t, t_variance, curvature) if to_smooth else t[:, :0],
         fits=fits,
         settled=settled,
-        sound=fits & settled & settings.near(t) & (not choice.widest),
+        sound=fits & settled & settings.near(t) & plain,
         without_outlier=(evidence + excess).where(evidence > DIVERGED, IMPOSSIBLE),
         outlier=outlier,
     )

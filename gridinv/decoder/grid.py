@@ -14,6 +14,7 @@ from scipy import sparse
 from torch import Tensor
 
 from gridinv.ciirl.decoder import Effect, Tangent
+from gridinv.ciirl.tails import Direct
 from gridinv.decoder.flow_step import FlowStep
 from gridinv.decoder.inverse import Inverse
 from gridinv.decoder.linear import (
@@ -30,6 +31,7 @@ from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.sensitivity import ReadingSensitivity
 from gridinv.priors.loads import LoadPrior
+from gridinv.priors.rates import GROSS_ERROR, LOAD_BURST
 from gridinv.trained.parameters import ModelParameters
 
 # No tangent follows a current's magnitude through zero. It errs by this share of its spread.
@@ -83,6 +85,22 @@ class GridDecoder:
             Effect(steps @ torch.from_numpy(by_reading), cause_change(steps), target_change(steps)),
             torch.from_numpy(self.params.priors.domains[state].blur + nuisance.blur),
             added,
+            self._direct(own, inputs + added),
+        )
+
+    def _direct(self, own: "StateDecoder", width: int) -> Direct | None:
+        """The meters of the loads that have a supply."""
+        sensors, directions, _ = self.params.own_meters
+        served = np.zeros(directions.shape[1])
+        served[: 2 * len(own.network.served)] = np.tile(own.network.served, 2)
+        if not (kept := abs(directions) @ served > 0).any():
+            return None
+        inputs = np.pad(directions[kept].toarray(), ((0, 0), (0, width - len(served))))
+        return Direct(
+            torch.from_numpy(sensors[kept]),
+            torch.from_numpy(inputs),
+            LOAD_BURST.cost,
+            GROSS_ERROR.cost,
         )
 
     def sketch(self, state: int, load_prior: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,22 +1,24 @@
 """Estimates as plain arrays: what each method gives, and what a `Result` is made from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
-from gridinv.priors.domains import Domain
-
-# −log of the chance that a reading is a gross error.
-_GROSS_ERROR = 7.5
+from gridinv.priors.rates import GROSS_ERROR
+from gridinv.trained.parameters import SensorStatistics
 
 
-def rejection_cost(noise: Reals, spread: Reals) -> Reals:
-    """What each sensor's rejection takes off a score. A gross error may be anywhere in range."""
-    return _GROSS_ERROR + np.log1p(spread.clip(max=1e3) / noise)
+def log_range(stats: SensorStatistics) -> Reals:
+    """A gross error may be anywhere in a sensor's range: the log of that, over its noise."""
+    return np.log1p(stats.spread.clip(max=1e3) / stats.noise)
+
+
+def rejection_cost(stats: SensorStatistics) -> Reals:
+    """What each sensor's rejection takes off a score."""
+    return GROSS_ERROR.cost + log_range(stats)
 
 
 class Batch(NamedTuple):
@@ -56,7 +58,7 @@ class Answer:
         robust: The robust solver gave it.
         rejected: The rows and the sensors of the readings that it rejected.
         x: The solutions of the `Network`, if the method forms them.
-        strained: For a method that holds the controls: a residual hints that one has moved.
+        high_residual: For a method that holds the controls: a residual hints that one has moved.
     """
 
     targets: Reals
@@ -71,7 +73,7 @@ class Answer:
     robust: Flags
     rejected: tuple[Indices, Indices]
     x: Phasors | None = None
-    strained: Flags | None = None
+    high_residual: Flags | None = None
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -87,33 +89,19 @@ class Answer:
         return Answer(**arrays, rejected=(place[rows[inside]], sensors[inside]))
 
 
-class Found(NamedTuple):
-    """An answer whose states count along the model's domains and then these.
-
-    Attributes:
-        unsure: The snapshots in which the supply is in doubt.
-        taken: A mask of the readings that it explains, if the screen has set them aside.
-        trust: The share of the snapshots in which each `Forecast` holds, by its name.
-    """
-
-    answer: Answer
-    domains: list[Domain]
-    unsure: Indices
-    taken: Flags | None = None
-    trust: Mapping[str, float] = MappingProxyType({})
-
-
 def joined(parts: Sequence[tuple[Indices, Answer]]) -> Answer:
-    """One answer from several, each with its rows. Together those are all the rows."""
+    """One answer from several, each with its rows. It has the rows in rising order."""
     if len(parts) == 1:
         return parts[0][1]
-    order = np.argsort(np.concatenate([rows for rows, _ in parts]))
+    every = np.concatenate([rows for rows, _ in parts])
+    order = np.argsort(every)
     arrays = {
         name: np.concatenate([getattr(answer, name) for _, answer in parts])[order]
         for name in parts[0][1].arrays
     }
     rows = np.concatenate([rows[answer.rejected[0]] for rows, answer in parts])
-    return Answer(**arrays, rejected=(rows, np.concatenate([own.rejected[1] for _, own in parts])))
+    sensors = np.concatenate([own.rejected[1] for _, own in parts])
+    return Answer(**arrays, rejected=(np.searchsorted(every[order], rows), sensors))
 
 
 class Engine(Protocol):

@@ -60,7 +60,7 @@ class LearnedEngine:
         self.decoder = self.ciirl.decoder
         self._like = self.decoder.like
         self._type = self._like.numpy(force=True).dtype
-        self._rejection = rejection_cost(params.stats.noise, params.stats.spread)
+        self._rejection = rejection_cost(params.stats)
         self._dead = {
             k: np.flatnonzero(np.tile(~live, 2))
             for k, live in enumerate(params.live)

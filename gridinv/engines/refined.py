@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-from scipy import sparse
 
 from gridinv.engines.answer import Answer, Batch, joined, rejection_cost
 from gridinv.engines.classical import ClassicalEngine
@@ -20,8 +19,6 @@ from gridinv.trained.parameters import ModelParameters
 
 # The factorisations kept: as many as make up this many nodes, inputs and sensors, or one.
 _ROOM = 150_000
-# A metered load may be this many times its size from the prior. Among thousands, some always are.
-_METERED = 1.5
 # With this share of the load metered, the regimes' spreads make no difference.
 _NEARLY_ALL = 0.95
 # In a score, a snapshot that does not fit is as bad as this many rejections.
@@ -36,13 +33,12 @@ class RefinedEngine:
         self._ranges = [np.arange(own.lowest, own.highest + 1) for own in params.settings]
         sizes = np.zeros(params.grid.layout.size)
         sizes[: params.grid.layout.q.stop] = np.tile(load_sizes(params.grid), 2)
-        read = sparse.csr_array(params.normal_meters.direct * sizes)
-        self._wider = _METERED * read[abs(read).sum(axis=1) > 0].T  # a code for each load's meter
+        metered = abs(params.own_meters.directions).sum(axis=0) > 0
         self._means = np.array([load_prior.mean for load_prior in params.priors.loads])
         self._serves = np.arange(len(self._means))  # the regime whose factorisation each one takes
-        if sizes @ (abs(read).sum(axis=0) > 0) >= _NEARLY_ALL * sizes.sum():
+        if sizes @ metered >= _NEARLY_ALL * sizes.sum():
             self._serves[:] = np.argmax([load_prior.weight for load_prior in params.priors.loads])
-        self._rejection = np.median(rejection_cost(params.stats.noise, params.stats.spread))
+        self._rejection = np.median(rejection_cost(params.stats))
         kept = max(_ROOM // (params.grid.size + len(params.sensors)), 1)
         self._second = lru_cache(maxsize=kept)(self._build)
 
@@ -51,7 +47,6 @@ class RefinedEngine:
 
     def _build(self, state: int, load_prior: int) -> ClassicalEngine:
         params, prior = self._params, self._params.priors.loads[load_prior]
-        prior = replace(prior, factor=sparse.csr_array(sparse.hstack([prior.factor, self._wider])))
         domains = (params.priors.domains[state],)
         return ClassicalEngine(params.with_priors(domains=domains, loads=(prior,)))
 

@@ -21,6 +21,7 @@ from gridinv.physics.arrays import Flags, Indices
 from gridinv.physics.topology import Topology
 from gridinv.priors.domains import lone_domain
 from gridinv.priors.loads import MISFILED, LoadPrior
+from gridinv.priors.tolerances import with_wrong_line
 from gridinv.readings.absence import FEWEST_ROWS, absence_groups
 from gridinv.trained.parameters import Controls, Learned, ModelParameters, SensorStatistics
 
@@ -37,9 +38,10 @@ class Variant(NamedTuple):
     """How an engine differs from the trained one.
 
     Attributes:
-        state: The only one that it knows, in place of the model's domains.
-        regimes: In place of the model's.
+        topology: The only one that it knows, in place of the model's domains.
+        load_priors: In place of the model's.
         free: It estimates the controls that are `ModelParameters.held`.
+        lines: One of these branches may be far from its filed impedance.
         steps: For each sensor, the steps by which its noise is widened, or −1 to leave it out.
     """
 
@@ -50,9 +52,24 @@ class Variant(NamedTuple):
     steps: bytes = b""
 
 
+TRAINED = Variant()
+
+
 def is_dense(params: ModelParameters) -> bool:
     grid = params.grid
     return max(len(grid.shown), len(grid.loads)) * len(grid.loads) <= _MOST_DENSE
+
+
+def is_classical(params: ModelParameters, load_priors: tuple[LoadPrior, ...]) -> bool:
+    """Whether least squares serves these load priors, and so takes only the first.
+
+    It does for any method where the loads are anyone's guess and there are ammeters, since those
+    must then be linearised afresh in each snapshot.
+    """
+    misfiled = bool(load_priors) and load_priors[0].name == MISFILED
+    return params.method == "wls" or (
+        misfiled and any(s.quantity.is_ammeter for s in params.sensors)
+    )
 
 
 class Engines:
@@ -61,7 +78,6 @@ class Engines:
     def __init__(self, params: ModelParameters, device: torch.device) -> None:
         self.params, self._device = params, device
         self._built: dict[tuple[Variant, bool], Engine] = {}
-        self._ammeters = any(sensor.quantity.is_ammeter for sensor in params.sensors)
         size = len(params.sensors) * params.grid.size
         self._kept = int(np.clip(_ROOM // size, _FEWEST_KEPT, _MOST_KEPT))
 
@@ -69,46 +85,23 @@ class Engines:
     def trained(self) -> Engine:
         return self._build(self.params, is_dense(self.params))
 
-    def solve(
-        self,
-        batch: Batch,
-        state: Topology | None = None,
-        load_priors: tuple[LoadPrior, ...] = (),
-        free: bool = False,
-        often: bool = False,
-    ) -> Answer:
-        """`state`, `regimes` and `free` are as for `Variant`. `often`: many such calls follow."""
-        if (
-            batch.added_std is None
-            and len(batch.values) < FEWEST_ROWS
-            and not (state or load_priors or free)
-        ):
+    def solve(self, batch: Batch, variant: Variant = TRAINED, often: bool = False) -> Answer:
+        """`often` says that many such calls follow."""
+        if batch.added_std is None and len(batch.values) < FEWEST_ROWS and variant == TRAINED:
             return self.trained.solve(batch)
         parts = []
         for rows, steps in self._groups(batch):
             count = _LONG if often else len(rows)
+            own = batch if len(rows) == len(batch.values) else batch.take(rows)
             if not steps.any():
-                own = batch if len(rows) == len(batch.values) else batch.take(rows)
-                parts.append(
-                    (rows, self._engine(Variant(state, load_priors, free), count).solve(own))
-                )
+                parts.append((rows, self._engine(variant, count).solve(own)))
                 continue
-            kept, own = steps >= 0, batch.take(rows)
-            engine = self._engine(Variant(state, load_priors, free, (), steps.tobytes()), count)
+            kept, engine = steps >= 0, self._engine(variant._replace(steps=steps.tobytes()), count)
             answer = engine.solve(own._replace(values=own.values[:, kept]))
             answer.rejected = answer.rejected[0], np.flatnonzero(kept)[answer.rejected[1]]
             answer.score -= np.log(NOISE_STEP) * (~np.isnan(own.values) @ steps.astype(float))
             parts.append((rows, answer))
         return joined(parts)
-
-    def is_classical(self, load_priors: tuple[LoadPrior, ...]) -> bool:
-        """Whether least squares serves these regimes, and so takes only the first.
-
-        It does for any method where the loads are anyone's guess and there are ammeters, since
-        those must then be linearised afresh in each snapshot.
-        """
-        misfiled = bool(load_priors) and load_priors[0].name == MISFILED
-        return self.params.method == "wls" or (misfiled and self._ammeters)
 
     def _groups(self, batch: Batch) -> Iterator[tuple[Indices, Indices]]:
         """Rows that one engine serves, and its `Variant.steps`."""
@@ -126,13 +119,13 @@ class Engines:
                 yield rows[own], np.where(absent, -1, steps).astype(np.int8)
 
     def _engine(self, variant: Variant, rows: int) -> Engine:
-        if variant == Variant():
+        if variant == TRAINED:
             return self.trained
         params = self.params
         like_trained = variant.topology is None and (rows == 1 or rows >= FEWEST_ROWS)
         key = variant, is_dense(params) and (like_trained or rows >= _LONG)
         engine = self._built.pop(key, None) or self._build(
-            varied(params, variant), key[1], self.is_classical(variant.load_priors)
+            varied(params, variant), key[1], is_classical(params, variant.load_priors)
         )
         self._built = dict([*self._built.items(), (key, engine)][-self._kept :])
         return engine
@@ -157,6 +150,11 @@ def varied(params: ModelParameters, variant: Variant) -> ModelParameters:
         params = _in_topology(params, variant.topology)
     if variant.load_priors:
         params = params.with_priors(loads=variant.load_priors)
+    if variant.lines:
+        wider = with_wrong_line(
+            params.priors.uncertainty, params.grid, len(params.sensors), variant.lines
+        )
+        params = params.with_priors(uncertainty=wider)
     params = replace(params, controls=Controls(params.moving, params.held & (not variant.free)))
     return _with_noise(params, np.frombuffer(variant.steps, np.int8)) if variant.steps else params
 

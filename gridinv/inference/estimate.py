@@ -1,18 +1,19 @@
-"""An answer with its statuses and rejections, as arrays. `Result` puts labels on it."""
+"""A posterior with its statuses and rejections, as arrays. `Result` puts labels on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from gridinv.bad_data import most_rejected
-from gridinv.engines.answer import Answer, Batch, Found
-from gridinv.engines.variants import Variant
-from gridinv.inference.posterior import Component, Posterior, meters_in
+from gridinv.engines.answer import Answer, Batch
+from gridinv.inference.posterior import Posterior, meters_in
 from gridinv.inference.screening import Reason, Screened
 from gridinv.inference.statuses import FAILED, Cause, judge, status_of, too_many
 from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
 from gridinv.physics.meters import Meters
+from gridinv.priors.domains import Domain
 from gridinv.trained.parameters import ModelParameters
 
 # A rejection corrects nothing where most snapshots do not fit: of all, or within this many.
@@ -25,7 +26,7 @@ class Estimate:
     """What came of some readings, which are in pandapower's units and with `Wiring` undone.
 
     Attributes:
-        knowledge: The model's, with the domains that the search found.
+        params: The model's, with the domains that the search found.
         cause: The `Cause` of each snapshot's status.
         rejected: The rows, the sensors and the `Reason` of the readings that were not used.
     """
@@ -39,24 +40,28 @@ class Estimate:
 
     @classmethod
     def of(
-        cls, params: ModelParameters, readings: Reals, screened: Screened, found: Found
+        cls,
+        params: ModelParameters,
+        readings: Reals,
+        screened: Screened,
+        posterior: Posterior,
+        domains: Sequence[Domain] = (),
+        *,
+        forecast: bool = False,
     ) -> "Estimate":
-        answer, cause = found.answer, np.zeros(len(readings), dtype=np.int8)
-        rejected = rows, sensors, reasons = _rejected(screened, found)
-        empty = np.isnan(screened.kept[:, 0])
-        if len(rows) or len(found.unsure) or screened.doubts or (empty | ~answer.fits).any():
-            cause[found.unsure] = Cause.SUPPLY
+        """`domains` are those that the search found. A `forecast` needs no readings."""
+        answer, used = posterior.leader.answer, posterior.leader.batch.values
+        cause = np.zeros(len(readings), dtype=np.int8)
+        rejected = rows, sensors, reasons = _rejected(screened, answer)
+        empty = np.isnan(used[:, 0]) & (not forecast)
+        if len(rows) or screened.doubts or (empty | ~answer.fits).any():
             for own, why in screened.doubts:
                 cause[own] = np.maximum(cause[own], why)
-            kept = (
-                screened.kept[empty]
-                if found.taken is None
-                else np.where(found.taken[empty], readings[empty], screened.kept[empty])
-            )
-            empty[empty] = np.isnan(kept[:, ~params.positions]).all(1)
+            empty[empty] = np.isnan(used[empty][:, ~params.positions]).all(1)
+            counts = ~np.broadcast_to(screened.never_heard, readings.shape[1])[sensors]
             cause = judge(
                 cause,
-                rejected=np.bincount(rows, minlength=len(cause)) > 0,
+                rejected=np.bincount(rows[counts], minlength=len(cause)) > 0,
                 excess=_excess(params, screened.kept, rows, sensors, reasons),
                 fits=answer.fits,
                 solved=answer.solved,
@@ -66,21 +71,21 @@ class Estimate:
                 cause[(cause == Cause.REJECTED) & _amid_misfits(cause)] = Cause.NEIGHBOURS
             for values in (answer.targets, answer.spread, answer.evidence, answer.settings):
                 values[status_of(cause) == FAILED] = np.nan
-        model = params
-        if found.domains:
-            params = params.with_priors(domains=(*params.priors.domains, *found.domains))
-        rows, topologies = np.arange(len(cause)), tuple(d.topology for d in params.priors.domains)
-        leader = Component(
-            model,
-            rows,
-            np.ones(len(rows)),
-            (Variant(),),
-            0 * rows,
-            topologies,
-            answer,
-            Batch(screened.kept),
+        if domains:
+            params = params.with_priors(domains=(*params.priors.domains, *domains))
+        return cls(params, readings, posterior, cause, rejected, tuple(screened.notes))
+
+    @classmethod
+    def of_answer(cls, params: ModelParameters, readings: Reals, answer: Answer) -> "Estimate":
+        """Of the trained engine alone, with no screen and no search."""
+        return cls.of(
+            params, readings, Screened(readings), Posterior.of(params, Batch(readings), answer)
         )
-        return cls(params, readings, Posterior(leader), cause, rejected, tuple(screened.notes))
+
+    def verdict(self, row: int) -> tuple[int, str, frozenset[int]]:
+        """A snapshot's `Cause`, its domain and the sensors rejected."""
+        (rows, sensors, _), domain = self.rejected, self.params.domain_names[self.answer.state[row]]
+        return int(self.cause[row]), domain, frozenset(sensors[rows == row].tolist())
 
     @property
     def answer(self) -> Answer:
@@ -145,18 +150,15 @@ class Estimate:
         return used
 
 
-def _rejected(screened: Screened, found: Found) -> tuple[Indices, Indices, Indices]:
-    rows, sensors = found.answer.rejected
-    parts = [(rows, sensors, np.full(len(rows), Reason.OUTLIER.value))]
-    for rows, sensors, reason in screened.rejected:
-        if found.taken is not None and reason in (Reason.DEAD, Reason.ABSENT, Reason.RANGE):
-            still = ~found.taken[rows, sensors]
-            rows, sensors = rows[still], sensors[still]
-        parts.insert(-1, (rows, sensors, np.full(len(rows), reason.value)))
+def _rejected(screened: Screened, answer: Answer) -> tuple[Indices, Indices, Indices]:
+    """Each reading once, with the first reason that was found for it."""
+    parts = [*screened.rejected, (*answer.rejected, Reason.OUTLIER)]
+    columns = zip(*((*own[:2], np.full(len(own[0]), own[2].value)) for own in parts), strict=True)
+    rows, sensors, reasons = map(np.concatenate, columns)
     if len(parts) == 1:
-        return parts[0]
-    rows, sensors, reasons = (np.concatenate(own) for own in zip(*parts, strict=True))
-    return rows, sensors, reasons
+        return rows, sensors, reasons
+    first = np.unique(rows * screened.kept.shape[1] + sensors, return_index=True)[1]
+    return rows[first], sensors[first], reasons[first]
 
 
 def _excess(

@@ -68,6 +68,12 @@ class Gaussian:
     def weigh(self, r: Reals) -> Reals:
         return self._weigh(r) if self.precision is None else r @ self.precision
 
+    @property
+    def diagonal(self) -> Reals:
+        """W's, if it is formed whole."""
+        assert self.precision is not None
+        return self.precision.diagonal()
+
     def rows(self, which: Indices) -> Reals:
         """Some rows of W."""
         if self.precision is not None:

@@ -3,7 +3,7 @@
 Every error bar is read from it, and it can be sampled jointly.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from gridinv.engines.answer import Answer, Batch
+from gridinv.engines.answer import Answer, Batch, joined
 from gridinv.engines.noise import steps_of
-from gridinv.engines.variants import Variant, varied
+from gridinv.engines.variants import Variant, is_classical, varied
+from gridinv.inference.hypotheses import MeterFault
 from gridinv.inference.linear_model import Effect, LinearModel, phasors
 from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
 from gridinv.physics.meters import Meters
@@ -43,6 +44,7 @@ class Component:
         variants, variant: The engines' variants, and the one that gave each answer.
         topologies: Those that `answer.state` counts along.
         batch: The readings as the engine took them.
+        faults: Those that were undone in them, for each of `variants`, if any were.
     """
 
     params: ModelParameters
@@ -53,6 +55,7 @@ class Component:
     topologies: tuple[Topology, ...]
     answer: Answer
     batch: Batch
+    faults: tuple[frozenset[MeterFault], ...] = ()
 
     def take(self, which: Indices | slice, rows: Indices) -> "Component":
         """Some of its rows, as the snapshots `rows`."""
@@ -164,6 +167,26 @@ class Posterior:
 
     leader: Component
     rivals: tuple[Component, ...] = ()
+
+    @classmethod
+    def of(cls, params: ModelParameters, batch: Batch, answer: Answer) -> "Posterior":
+        """The trained engine's answer, with no rival."""
+        return cls.of_parts(params, batch, [(np.arange(len(answer.state)), Variant(), answer)])
+
+    @classmethod
+    def of_parts(
+        cls, params: ModelParameters, batch: Batch, parts: Sequence[tuple[Indices, Variant, Answer]]
+    ) -> "Posterior":
+        """The answers of some variants in trained topologies, each with its rows."""
+        rows = np.arange(len(batch.values))
+        variants, variant = tuple(own[1] for own in parts), 0 * rows
+        for k, (own, *_) in enumerate(parts):
+            variant[own] = k
+        answer = joined([(own, answer) for own, _, answer in parts])
+        topologies = params.topologies
+        return cls(
+            Component(params, rows, rows * 0 + 1.0, variants, variant, topologies, answer, batch)
+        )
 
     def take(self, which: Indices | slice) -> "Posterior":
         """Some of the snapshots, each at most once, in the order given."""
@@ -297,7 +320,12 @@ def _linear_models(params: ModelParameters) -> Callable[[Variant, int, bytes], L
         assert variant.topology is not None
         own = varied(params, variant._replace(topology=None))
         meters, read = meters_in(params, variant.topology), np.frombuffer(used, bool)
-        return LinearModel(own, meters, own.priors.loads[prior], read)
+        loads = own.priors.loads[prior]
+        if own.learned.subset or is_classical(own, variant.load_priors):
+            from gridinv.engines.classical import with_room  # loads scipy.special
+
+            loads = with_room(own, loads)
+        return LinearModel(own, meters, loads, read)
 
     return make
 

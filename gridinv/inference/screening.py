@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
+from scipy import sparse
 
 from gridinv.bad_data import most_rejected
+from gridinv.errors import listing
 from gridinv.inference.statuses import Cause
-from gridinv.inference.supply import DEAD_PU, Supply
 from gridinv.physics.arrays import Flags, Indices, Reals
 from gridinv.readings.frozen import frozen, stalled
 from gridinv.readings.units import unit_faults, unproven
@@ -17,8 +18,12 @@ from gridinv.trained.parameters import ModelParameters
 FEWEST_JUDGED, _JUDGED = 8, 48
 # No overload or reverse flow takes a power this many standard deviations from its mean,
 _POWER_RANGE = 25.0
+# though a lone customer's may go this many times as far,
+_CUSTOMERS_RANGE = 4.0
 # and no live bus is this far from its usual voltage, besides what the domains explain.
 _VOLTAGE_RANGE_PU = 0.35
+DEAD_PU = 0.5
+"""A voltmeter that reads less shows no supply."""
 
 
 class Reason(IntEnum):
@@ -44,7 +49,7 @@ class Screened:
         rejected: Arrays of the rows, the sensors and the reasons.
         doubts: Rows whose estimate cannot be trusted however well it fits, and why.
         in_order: Each row follows the last in time.
-        reversed: The sensors that are used as given, though their sign may be flipped.
+        never_heard: The meters that are absent or frozen throughout, if any is.
     """
 
     kept: Reals
@@ -52,7 +57,7 @@ class Screened:
     doubts: list[tuple[Indices, Cause]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     in_order: bool = True
-    reversed: list[int] = field(default_factory=list)
+    never_heard: Flags = np.False_  # type: ignore[assignment]
 
     def reject(self, mask: Flags, reason: Reason) -> None:
         if not mask.any():
@@ -62,13 +67,26 @@ class Screened:
         self.kept[rows, sensors] = np.nan
         self.rejected.append((rows, sensors, reason))
 
-    def reject_columns(self, columns: list[int], reason: Reason) -> None:
-        """With many columns at fault, the others cannot be trusted either."""
-        if columns:
-            named = np.isin(np.arange(self.kept.shape[1]), columns)
+    def reject_columns(self, columns: list[int], reason: Reason, rows: Flags | None = None) -> None:
+        """With many columns at fault, the others cannot be trusted either.
+
+        With `rows`, it only lists those readings: the search has dealt with them.
+        """
+        named = np.isin(np.arange(self.kept.shape[1]), columns)
+        if rows is None:
             self.reject(np.broadcast_to(named, self.kept.shape), reason)
-            many = len(columns) > most_rejected(len(named))
-            self.doubt(np.full(len(self.kept), many), Cause.COLUMNS)
+        else:
+            own, sensors = np.nonzero(rows[:, None] & named & ~np.isnan(self.kept))
+            self.rejected.append((own, sensors, reason))
+        if len(columns) > most_rejected(len(named)):
+            self.doubt(np.ones(len(self.kept), dtype=bool) if rows is None else rows, Cause.COLUMNS)
+
+    def restore(self, rows: Indices, sensors: Flags, *reasons: Reason) -> None:
+        """Take back the rejections that a hypothesis has accounted for."""
+        for k, (own, columns, reason) in enumerate(self.rejected):
+            if reason in reasons:
+                still = ~(np.isin(own, rows) & sensors[columns])
+                self.rejected[k] = own[still], columns[still], reason
 
     def doubt(self, rows: Flags, cause: Cause) -> None:
         if rows.any():
@@ -92,6 +110,7 @@ def possible_range(params: ModelParameters) -> tuple[Reals, Reals]:
     """The least and the most that each sensor could read."""
     voltmeters = params.voltmeters
     reach = _POWER_RANGE * (params.stats.spread + params.stats.noise)
+    reach[params.own_meters.sensors] *= _CUSTOMERS_RANGE
     reach[voltmeters] = _VOLTAGE_RANGE_PU + 3 * params.stats.spread[voltmeters]
     reach[[sensor.quantity.is_angle for sensor in params.sensors]] = np.inf
     reach[params.positions] = np.inf
@@ -109,7 +128,6 @@ class Screen:
         self._voltmeters = params.voltmeters
         self._low, self._high = possible_range(params)
         self._coarsest = np.maximum(params.stats.noise, [s.std_dev for s in params.sensors])
-        self._supply = Supply(params)
 
     def __call__(
         self,
@@ -117,35 +135,49 @@ class Screen:
         untimely: Flags | None = None,
         held: Flags | None = None,
         timed: bool = False,
+        stuck: Flags | None = None,
+        in_order: bool = True,
     ) -> Screened:
-        """The readings are in time order.
-
+        """
         Args:
             untimely: As `Wiring` gives it.
-            held: The values that only repeat a reading, as their meter gave no new one.
             timed: The snapshots have dates and times, so they are a recording.
+            held, stuck, in_order: As in `Context`.
         """
-        screened = Screened(readings)
+        screened = Screened(readings, in_order=in_order)
+        judged = in_order and len(readings) >= FEWEST_JUDGED
         if untimely is not None:
             screened.reject(untimely, Reason.CLOCK)
-        if len(readings) >= FEWEST_JUDGED:
+        if judged:
             self._units(screened)
         wild = (screened.kept < self._low) | (screened.kept > self._high)
         if wild.any():
             self._out_of_range(screened, wild)
-        if len(readings) > 2:
+        if stuck is not None:
+            screened.reject(stuck, Reason.FROZEN)
+            screened.doubt(np.asarray(stuck.all(1)), Cause.STALLED)
+        elif in_order and len(readings) > 2:
             self._stuck(
                 screened, readings if held is None else np.where(held, np.nan, readings), timed
             )
+        if judged and screened.rejected:
+            self._never_heard(screened)
         return screened
 
-    def each(self, readings: Reals, untimely: Flags | None) -> Screened:
-        """For snapshots that say nothing of each other."""
-        screened = Screened(readings, in_order=False)
-        if untimely is not None:
-            screened.reject(untimely, Reason.CLOCK)
-        self._out_of_range(screened, (screened.kept < self._low) | (screened.kept > self._high))
-        return screened
+    def _never_heard(self, screened: Screened) -> None:
+        """A frozen meter's first value is a reading."""
+        if (mask := screened.mask(Reason.ABSENT, Reason.FROZEN)) is None:
+            return
+        heard = (~np.isnan(screened.kept)).sum(0)
+        screened.never_heard = (heard <= 1) & (mask.sum(0) >= FEWEST_JUDGED - 1)
+        if screened.never_heard.any():
+            names = (
+                repr(self._params.sensors[k].name) for k in np.flatnonzero(screened.never_heard)
+            )
+            screened.notes.append(
+                f"The meters {listing(names)} are absent or frozen throughout. Their readings were "
+                "rejected, and the statuses do not count that."
+            )
 
     def _stuck(self, screened: Screened, readings: Reals, timed: bool) -> None:
         params = self._params
@@ -164,9 +196,26 @@ class Screen:
     def _out_of_range(self, screened: Screened, wild: Flags) -> None:
         dead = wild & self._voltmeters & (screened.kept < DEAD_PU)
         if dead.any():
-            screened.reject(self._supply(screened.kept, dead, screened.in_order), Reason.ABSENT)
+            screened.reject(self._absent(screened, dead), Reason.ABSENT)
         screened.reject(dead, Reason.DEAD)
         screened.reject(wild, Reason.RANGE)
+
+    def _absent(self, screened: Screened, dead: Flags) -> Flags:
+        """A working meter on a dead bus reads noise. One that is not there reads a fixed value."""
+        readings, sites = screened.kept, self._params.sites
+        alive = self._voltmeters & (readings >= DEAD_PU)
+        fixed, same = readings == 0, (readings[1:] == readings[:-1]) & screened.in_order
+        fixed[1:] |= same
+        fixed[:-1] |= same
+        at = sparse.eye_array(sites.max() + 1, format="csr")[sites]
+
+        def at_the_same_bus(mask: Flags) -> Flags:
+            return (mask @ at @ at.T) > 0
+
+        absent = (
+            dead & fixed & ~at_the_same_bus(alive | (dead & ~fixed)) & alive.any(1, keepdims=True)
+        )
+        return absent | (at_the_same_bus(absent) & (readings == 0) & ~self._params.positions)
 
     def _units(self, screened: Screened) -> None:
         params, some = self._params, some_rows(screened.kept)
@@ -176,7 +225,8 @@ class Screen:
         for k in unproven(faults, some, params.sensors):
             del faults[k]
             screened.notes.append(idle_note(params.sensors[k].name))
-        screened.reject_columns(list(faults), Reason.UNIT)
+        if faults:
+            screened.reject_columns(list(faults), Reason.UNIT)
         screened.notes += [f"{fault} Its readings were rejected." for fault in faults.values()]
 
 
@@ -187,7 +237,7 @@ def idle_note(name: str) -> str:
     )
 
 
-def some_rows(readings: np.ndarray) -> np.ndarray:
+def some_rows(readings: np.ndarray, most: int = _JUDGED) -> np.ndarray:
     """A few snapshots from all times of day: multiples of the golden ratio fall into no rhythm."""
-    places = np.arange(_JUDGED) * (5**0.5 - 1) / 2 % 1
-    return readings if len(readings) <= _JUDGED else readings[(places * len(readings)).astype(int)]
+    places = np.arange(most) * (5**0.5 - 1) / 2 % 1
+    return readings if len(readings) <= most else readings[(places * len(readings)).astype(int)]

@@ -16,9 +16,10 @@ from gridinv.engines.hardware import choose_device
 from gridinv.engines.learned import LearnedEngine
 from gridinv.errors import ModelError, OptionError, ReadingError, listing
 from gridinv.inference.estimate import Estimate
-from gridinv.inference.estimator import Estimator
+from gridinv.inference.memory import Memory
 from gridinv.inference.screening import Reason
 from gridinv.inference.statuses import FAILED, REASONS, STATUSES, Cause
+from gridinv.inference.step import Context, Estimator
 from gridinv.model.module import EstimatorModule
 from gridinv.model.result import Result
 from gridinv.model.tracker import Tracker
@@ -82,7 +83,7 @@ class Model:
     """Make one with `gridinv.train` or `gridinv.load_model`.
 
     Attributes:
-        knowledge: The way in for gridinv's own tools. It is not part of the public interface.
+        params: The way in for gridinv's own tools. It is not part of the public interface.
     """
 
     def __init__(self, params: ModelParameters, device: torch.device) -> None:
@@ -148,7 +149,7 @@ class Model:
 
     def estimate(
         self,
-        readings: pd.DataFrame,
+        readings: pd.DataFrame | None,
         *,
         every: Span | None = None,
         profiles: pd.DataFrame | None = None,
@@ -159,12 +160,15 @@ class Model:
 
         Args:
             readings: A row a snapshot and a column a sensor; or long, as time, name and value.
+                With None, the snapshots are those of `profiles`, ahead of any reading.
             every: Estimate at round multiples of this, such as `15min`, each time for the interval
                 that ends then. Without it, each distinct time is a snapshot.
             profiles: Forecasts or billing data, laid out like readings, by load.
             smooth: Let neighbouring snapshots inform the switches, taps and capacitors.
             skip_unknown: Pass over columns that are no sensor's, with a note.
         """
+        if readings is None:
+            return self._ahead(_profiles(profiles, self.grid, skip_unknown))
         notes: list[str] = []
         params = self.params
         timing = Timing.of(every, spread=params.stats.spread)
@@ -198,13 +202,30 @@ class Model:
             replace(estimate, notes=(*estimate.notes, *notes)) if notes else estimate, time
         )
 
+    def _ahead(self, profiles: Profiles | None) -> Result:
+        if profiles is None:
+            raise ReadingError("There are no readings. Give some, or profiles to look ahead by.")
+        time = profiles.times
+        limits.VALUES.check(
+            len(time) * (4 * len(self.grid.shown) + self.grid.layout.size), "The result"
+        )
+        forecast = self.estimator.expectations(
+            time, np.zeros((len(time), len(self._scale))), profiles
+        )[0]
+        if (forecast.group < 0).any():
+            raise ReadingError(
+                f"The profiles lack most of their loads at {time[forecast.group.argmin()]}. Fill "
+                "that row, or leave it out."
+            )
+        return Result(replace(self.estimator.ahead(forecast), notes=profiles.notes), time)
+
     def estimate_one(self, values: ArrayLike | Mapping[str, float]) -> Snapshot:
         """Estimate one snapshot from a value for each of `sensors`, NaN if it is missing.
 
         A Series, a dict or a named tuple is matched by name.
         """
         row = one_row(values, self.params.sensors, self.grid) * self._scale
-        return Snapshot(self.estimator(Batch(row)))
+        return Snapshot(self.estimator.step(Batch(row)))
 
     def tracker(
         self, path: str | Path | None = None, *, profiles: pd.DataFrame | Profiles | None = None
@@ -212,16 +233,17 @@ class Model:
         """A live estimator with a memory: a new one, or the one that `Tracker.save` wrote."""
         return Tracker(self, path, _profiles(profiles, self.grid))
 
-    def _snapshot(self, recalled: Recalled, time: object, profiles: Profiles | None) -> Snapshot:
-        doubt = None if recalled.doubt is None else (recalled.doubt * self._scale)[None]
-        batch, screened = self.estimator.screen(Batch((recalled.values * self._scale)[None], doubt))
-        if recalled.frozen is not None:
-            screened.reject(recalled.frozen[None, self.params.recorded_as[0]], Reason.FROZEN)
-            screened.doubt(np.array([recalled.stalled]), Cause.STALLED)
+    def _snapshot(
+        self, recalled: Recalled, time: object, profiles: Profiles | None, memory: Memory
+    ) -> Snapshot:
+        added_std = None if recalled.doubt is None else (recalled.doubt * self._scale)[None]
+        batch = Batch((recalled.values * self._scale)[None], added_std)
+        stuck = None if recalled.frozen is None else recalled.frozen[None]
         expectations, forecasts = self.estimator.expectations, []
         if (expectations.any or profiles) and time is not None:
             forecasts = expectations(pd.Index([time]), batch.values, profiles)
-        return Snapshot(self.estimator.solve(batch, screened, forecasts), time)
+        context = Context(stuck=stuck, forecasts=forecasts)
+        return Snapshot(self.estimator.step(batch, context, memory), time)
 
     def module(self, dtype: torch.dtype = torch.float32, *, wait: bool = True) -> EstimatorModule:
         """The estimator as a differentiable torch module, on the model's device.
@@ -258,7 +280,7 @@ class Model:
     def _estimate(
         self, aligned: Readings, smooth: bool, profiles: Profiles | None = None
     ) -> tuple[pd.Index, Estimate]:
-        """The times and the outcome, with no note that would hold only of a whole history."""
+        """The times and the estimate, with no note that would hold only of a whole history."""
         time, values = aligned.time, aligned.values
         if not len(values):
             raise ReadingError("The readings have no rows. Give at least one snapshot.")
@@ -269,7 +291,9 @@ class Model:
         doubt = None if own.doubt is None else own.doubt * self._scale
         batch = Batch(own.values, doubt, minutes(own.time) if smooth else None)
         forecasts = self.estimator.expectations(own.time, own.values, profiles)
-        estimate = self.estimator(batch, seconds(own.time), own.held, forecasts)
+        estimate = self.estimator.step(
+            batch, Context(seconds(own.time), own.held, forecasts=forecasts)
+        )
         return time, estimate if isinstance(order, slice) else estimate.take(np.argsort(order))
 
 

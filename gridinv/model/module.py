@@ -1,7 +1,7 @@
 """The estimator as a torch module: tensors in, tensors out, with gradients."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +11,19 @@ from torch.autograd.forward_ad import unpack_dual
 
 from gridinv.bad_data import most_rejected
 from gridinv.ciirl.posterior import DIVERGED, Posterior
+from gridinv.engines.answer import Batch
 from gridinv.engines.hardware import plain_torch
 from gridinv.engines.learned import LearnedEngine
+from gridinv.engines.variants import TRAINED, Variant, varied
 from gridinv.errors import OptionError, ReadingError
-from gridinv.inference.estimator import Estimator
-from gridinv.inference.screening import possible_range
+from gridinv.inference.posterior import Component
+from gridinv.inference.screening import DEAD_PU, possible_range
 from gridinv.inference.statuses import FAILED, SUSPECT, Cause, judge, status_of, too_many
-from gridinv.inference.supply import DEAD_PU
+from gridinv.inference.step import Context, Estimator
 from gridinv.jit import Family
+from gridinv.physics.arrays import Indices
 
+_BUILT = "_estimator", "_variants"
 _HUGE = 1e20  # float32 can still divide this by any noise
 _WIDENED = 1.002  # an error bar that the search has changed, and not only its rounding
 
@@ -44,9 +48,9 @@ class EstimatorModule(nn.Module):
     """Make one with `Model.module`, which fixes its type and its device.
 
     It takes (snapshots, sensors) readings in the sensors' order and units, with NaN for a missing
-    one. Each snapshot is judged by itself, as by `Model.estimate_one`. One whose state training
-    never saw, such as an outage, has no gradient. With wait=False there is no search for such
-    states, and a snapshot with a dead voltmeter is suspect.
+    one. Each snapshot is judged by itself, as by `Model.estimate_one`. Its gradient is that
+    under the hypothesis that leads. With wait=False there is no search beyond the trained
+    topologies, and a snapshot with a dead voltmeter is suspect.
     """
 
     def __init__(self, engine: LearnedEngine) -> None:
@@ -68,16 +72,26 @@ class EstimatorModule(nn.Module):
         self._any_dead = self._dead.any(1)
         kinds = np.stack([params.voltmeters, ~params.voltmeters & ~params.positions], axis=1)
         self._kinds = engine.tensor(kinds)
-        self._quiet = engine.tensor(
-            self._estimator.search.outages.sensing.quiet_below / params.stats.noise
-        )
+        self._quiet = engine.tensor(self._estimator.search.sensors.quiet_below / params.stats.noise)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_estimator"}
+        return {name: value for name, value in vars(self).items() if name not in _BUILT}
 
     @cached_property
     def _estimator(self) -> Estimator:
         return Estimator(self._engine.params, self._scale.device)
+
+    @cached_property
+    def _variants(self) -> Callable[[Variant], LearnedEngine]:
+        params, like = self._engine.params, self._scale
+
+        @lru_cache(maxsize=8)
+        def engine(variant: Variant) -> LearnedEngine:
+            if variant == TRAINED:
+                return self._engine
+            return LearnedEngine(varied(params, variant), like.dtype, like.device)
+
+        return engine
 
     def forward(self, readings: Tensor) -> Voltages:
         self._check(readings)
@@ -112,26 +126,52 @@ class EstimatorModule(nn.Module):
         params = self._engine.params
         values = readings[rows.to(readings.device)].double().numpy(force=True)
         values = np.where(np.isinf(values), np.nan, values) * [own.scale for own in params.sensors]
-        outcome = self._estimator.apart(values)
+        estimate = self._estimator.step(Batch(values), Context(in_order=False))
         rejected = np.zeros(values.shape, dtype=bool)
-        rejected[outcome.rejected[0], params.recorded_as[0][outcome.rejected[1]]] = True
-        differs = outcome.answer.state != state[rows].numpy(force=True)
+        rejected[estimate.rejected[0], params.recorded_as[0][estimate.rejected[1]]] = True
+        differs = estimate.answer.state != state[rows].numpy(force=True)
         differs |= (rejected != found.rejected[rows].numpy(force=True)).any(1)
-        code = FAILED - outcome.status
+        code = FAILED - estimate.status
         differs |= code != found.status_code[rows].numpy(force=True)
-        widened = outcome.vm_std > _WIDENED * found.vm_std_pu[rows].numpy(force=True) + 1e-9
-        widened |= outcome.va_std > _WIDENED * found.va_std_degree[rows].numpy(force=True) + 1e-9
-        own = outcome.vm, outcome.va, outcome.vm_std, outcome.va_std, code, rejected
+        widened = estimate.vm_std > _WIDENED * found.vm_std_pu[rows].numpy(force=True) + 1e-9
+        widened |= estimate.va_std > _WIDENED * found.va_std_degree[rows].numpy(force=True) + 1e-9
+        own = estimate.vm, estimate.va, estimate.vm_std, estimate.va_std, code, rejected
         wider = differs | widened.any(1)
-        parts = zip(found, own, (differs, differs, wider, wider, differs, differs), strict=True)
-        return Voltages(
-            *(
-                a.index_copy(
-                    0, rows[torch.from_numpy(k).to(rows.device)], torch.from_numpy(b[k]).to(a)
-                )
-                for a, b, k in parts
+        tensors = [torch.from_numpy(b).to(a) for a, b in zip(found, own, strict=True)]
+        if readings.requires_grad and torch.is_grad_enabled():
+            trusted = np.flatnonzero(differs & (estimate.status < SUSPECT))
+            change = self._first_order(
+                estimate.posterior.leader, trusted, readings[rows.to(readings.device)]
             )
+            tensors[:2] = [a + b for a, b in zip(tensors, change.chunk(2, dim=1), strict=False)]
+        masks = (
+            torch.from_numpy(k).to(rows.device)
+            for k in (differs, differs, wider, wider, differs, differs)
         )
+        parts = zip(found, tensors, masks, strict=True)
+        return Voltages(*(a.index_copy(0, rows[k], b[k]) for a, b, k in parts))
+
+    def _first_order(self, leader: Component, rows: Indices, readings: Tensor) -> Tensor:
+        """Zeros, which in some rows have the voltages' derivatives under the leading hypothesis."""
+        params, width = self._engine.params, self._dead.shape[1]
+        change = self._scale.new_zeros(len(readings), width)
+        readings = readings.to(self._scale).nan_to_num(0, 0, 0)
+        readings = readings if self._source is None else readings[:, self._source]
+        moved = (readings - readings.detach()) * self._scale
+        for k in np.unique(leader.variant[rows]).tolist():
+            own, undo = rows[leader.variant[rows] == k], np.eye(len(params.sensors))
+            for fault in leader.faults[k] if leader.faults else ():
+                undo = np.nan_to_num(fault.undone(undo, np.abs(params.recorded_as[1])))
+            with plain_torch(self._scale.device):
+                engine, places = (
+                    self._variants(leader.variants[k]),
+                    torch.from_numpy(own).to(change.device),
+                )
+                scaled = engine.scaled(np.where(leader.used[own], leader.batch.values[own], np.nan))
+                scaled = scaled + moved[places] @ engine.tensor(undo) / self._noise
+                voltages = engine.infer(scaled)[0].mean[:, :width]
+            change = change.index_copy(0, places, voltages - voltages.detach())
+        return change
 
     def _check(self, readings: Tensor) -> None:
         count = len(self._engine.params.sensors)

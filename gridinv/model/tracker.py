@@ -12,6 +12,7 @@ from safetensors.numpy import save
 
 from gridinv.atomic import whole
 from gridinv.errors import ModelError, ReadingError, listing
+from gridinv.inference import memory
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.readings.align import is_word, one_row
 from gridinv.readings.names import Names
@@ -23,7 +24,7 @@ from gridinv.readings.timing.memory import Memory
 if TYPE_CHECKING:
     from gridinv.model.model import Model, Snapshot
 
-_KIND, _VERSION = "gridinv tracker", 1
+_KIND, _VERSION = "gridinv tracker", 2
 _AFRESH = "Remove it to begin afresh."
 
 
@@ -46,6 +47,7 @@ class Tracker:
         back, scale = np.argsort(source), np.array([sensor.scale for sensor in params.sensors])
         spread = (params.stats.spread / np.abs(unit))[back] * scale
         self._memory = Memory(params.sensors, spread, (noise / np.abs(unit))[back])
+        self._past = memory.Memory(params.voltmeters[back])
         if path is not None:
             self._restore(path)
 
@@ -76,14 +78,14 @@ class Tracker:
         `time` is `now` as the user gave it. Profiles serve only if that is a date.
         """
         return self.model._snapshot(
-            self._memory.recall(now, values, given, stamps), time, self._profiles
+            self._memory.recall(now, values, given, stamps), time, self._profiles, self._past
         )
 
     def save(self, path: str | Path) -> None:
         """Write the memory to a safetensors file, for `Model.tracker(path)` to go on from."""
         about = {"kind": _KIND, "version": str(_VERSION), "sensors": json.dumps(self._about())}
         with whole(path) as draft:
-            draft.write_bytes(save(self._memory.arrays, about))
+            draft.write_bytes(save(self._memory.arrays | self._past.arrays, about))
 
     def _about(self) -> dict[str, Any]:
         """What gives the memory its meaning. A model that is trained again can go on from it."""
@@ -105,13 +107,14 @@ class Tracker:
             ) from error
         if about.get("kind") != _KIND:
             raise ModelError(f"{path} is no tracker's memory. Give one, or the name of a new file.")
-        if about.get("version") != str(_VERSION):
-            raise ModelError(f"{path} is from another release of gridinv. {_AFRESH}")
+        if about.get("version") not in map(str, range(1, _VERSION + 1)):
+            raise ModelError(f"{path} is from a later release of gridinv. Upgrade gridinv.")
         if list(sensors.items()) != list((own := self._about()).items()):
             others = [name for name in own | sensors if own.get(name) != sensors.get(name)]
             what = f"differ in {listing(others)}" if others else "are in another order"
             raise ModelError(f"{path} is the memory of sensors that {what}. {_AFRESH}")
-        for name, array in self._memory.arrays.items():
+        past = {} if about["version"] == "1" else self._past.arrays  # version 1 kept none
+        for name, array in (self._memory.arrays | past).items():
             saved = arrays.get(name)
             if saved is None or (saved.shape, saved.dtype) != (array.shape, array.dtype):
                 raise ModelError(f"{path} is damaged: its array {name!r} is wrong. {_AFRESH}")

@@ -50,6 +50,11 @@ class Forecast:
     load_priors: Sequence[tuple[LoadPrior, ...]]
     shift: Callable[[Indices], Reals]
 
+    def after(self, count: int) -> "Forecast":
+        """The same behind so many snapshots that have none."""
+        group = np.append(np.full(count, -1), self.group)
+        return Forecast(self.name, group, self.load_priors, lambda rows: self.shift(rows - count))
+
 
 @dataclass(frozen=True, eq=False)
 class Pattern:

@@ -21,6 +21,8 @@ from gridinv.physics.topology import element_name
 ON_TAP = 0.1
 # Windings whose voltages are this close belong to a regulator, which has no off-load tap.
 _SAME_LEVEL = 1.25
+WRONG_LINE_SPREAD = 3.0
+"""Of the impedance of a line that is far from the file's, as a multiple of the filed one."""
 
 
 @dataclass(frozen=True)
@@ -202,3 +204,16 @@ class Uncertainty:
 
     def errors(self, causes: Reals) -> Reals:
         return self.left(causes) @ self.factor.T
+
+
+def with_wrong_line(
+    uncertainty: Uncertainty | None, grid: Grid, sensors: int, lines: Sequence[int]
+) -> Uncertainty:
+    """With room for one of these branches to be far from its filed impedance."""
+    at, spread = Places.of(grid), WRONG_LINE_SPREAD / np.sqrt(len(lines))
+    errors = [Tolerated("length", "", (k,), (k, at.reactance.start + k), spread) for k in lines]
+    factor = sparse.csr_array(spread * incidence(errors, at.size + sensors))
+    if uncertainty is None:
+        return Uncertainty(factor, np.zeros((len(lines), 0)))
+    settled = np.pad(uncertainty.settled, ((0, len(lines)), (0, 0)))
+    return Uncertainty(sparse.csr_array(sparse.hstack([uncertainty.factor, factor])), settled)

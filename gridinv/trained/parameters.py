@@ -16,9 +16,11 @@ from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.parameters import Parameters
 from gridinv.physics.sensors import Sensor, View, views_of
+from gridinv.physics.topology import Topology
 from gridinv.priors.domains import Domain
 from gridinv.priors.forecasts import Pattern
 from gridinv.priors.loads import LoadPrior
+from gridinv.priors.own_meters import OwnMeters
 from gridinv.priors.tolerances import Uncertainty
 from gridinv.readings.wiring import Wiring
 from gridinv.trained.corrections import Correction
@@ -149,6 +151,10 @@ class ModelParameters:
         return replace(self, learned=replace(self.learned, **changes))
 
     @cached_property
+    def topologies(self) -> tuple[Topology, ...]:
+        return tuple(domain.topology for domain in self.priors.domains)
+
+    @cached_property
     def domain_names(self) -> list[str]:
         return [domain.name(self.grid) for domain in self.priors.domains]
 
@@ -177,6 +183,16 @@ class ModelParameters:
     def positions(self) -> Flags:
         """The sensors that report a position."""
         return np.array([sensor.quantity.is_position for sensor in self.sensors])
+
+    @cached_property
+    def sites(self) -> Indices:
+        """A number for each sensor's bus."""
+        buses = [str(self.grid.nodes[view.node].bus) for view in self.views]
+        return np.unique(buses, return_inverse=True)[1]
+
+    @cached_property
+    def own_meters(self) -> OwnMeters:
+        return OwnMeters.of(self.grid, self.sensors, self.views)
 
     @property
     def injections(self) -> Injections:

@@ -8,6 +8,7 @@ import pandas as pd
 from gridinv.api import ReadingSource, load_readings
 from gridinv.engines.answer import Batch
 from gridinv.errors import ReadingError
+from gridinv.inference.step import Context
 from gridinv.model.model import Model
 from gridinv.physics.arrays import Flags, Indices, Reals
 from gridinv.readings.times import seconds, time_order
@@ -48,7 +49,7 @@ class Recording:
         values, at = values[order], seconds(time[order])
         voltages = values[:, [sensor.quantity.is_voltmeter for sensor in params.sensors]]
         marks = pd.DataFrame(voltages.astype(np.float32)).assign(time=0 if at is None else at)
-        screened = model.estimator.screen(Batch(values), at)[1]
+        screened = model.estimator.screen(Batch(values), Context(at))[1]
         notes += screened.notes
         doubtful = np.isin(np.arange(len(values)), screened.doubtful)
         return cls(screened.kept, doubtful, pd.util.hash_pandas_object(marks, False).to_numpy())

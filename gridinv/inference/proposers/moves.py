@@ -3,7 +3,9 @@
 import numpy as np
 
 from gridinv.decoder.linear import nuisance, operating_point
-from gridinv.physics.arrays import Indices, Reals
+from gridinv.engines.answer import rejection_cost
+from gridinv.inference.gaussian import Gaussian
+from gridinv.physics.arrays import Reals
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.operation.rerouting import Rerouting
@@ -12,18 +14,14 @@ from gridinv.physics.topology import Topology
 from gridinv.priors.loads import broad_load_prior
 from gridinv.trained.parameters import ModelParameters
 
-MOVE = 6.0
-"""−log of the chance of one more unreported loop or transfer."""
 # The moves are ranked by this many readings at most: flows in branches first.
 _MOST_READINGS = 96
 # The noise is widened this much to cover the curvature, and the loads' spread for any day.
 _CURVED, _WIDER = 2.0, 1.5
-# What one gross error costs.
-_OUTLIER = 10.0
 
 
 class Moves:
-    """The states one move from `start`, which is the first of `states`."""
+    """The topologies one move from `start`, which is the first of `topologies`."""
 
     def __init__(self, params: ModelParameters, start: Topology) -> None:
         from gridinv.physics.operation.switching import plausible_states  # networkx loads slowly
@@ -31,7 +29,7 @@ class Moves:
         grid, closed, pinned = params.grid, start.closed, list(params.priors.pinned)
         options = np.array(plausible_states(grid, closed)).reshape(-1, len(closed))
         options = options[(options == closed)[:, pinned].all(1)]
-        self.states = [Topology.of(own, start.cut) for own in options]
+        self.topologies = [Topology.of(own, start.cut) for own in options]
         if len(options) == 1:
             return
         views, noise, usual = params.views, params.stats.noise, broad_load_prior(grid)
@@ -61,30 +59,17 @@ class Moves:
             means.append((sign * mean + params.stats.bias)[kept] / noise[kept])
             covariances.append(mapped.T @ joint[np.ix_(both, both)] @ mapped + floor)
         self._noise, self._meters, self._means = noise, meters, np.array(means)
-        self._precision = np.linalg.inv(covariances)
-        self._log_det = np.linalg.slogdet(covariances)[1]
+        self._gaussians = [Gaussian.of(own) for own in covariances]
+        self._rejection = rejection_cost(params.stats)[kept]
 
     def gains(self, values: Reals) -> Reals:
-        """The log evidence (snapshots, states) over that of the start, with one gross error."""
-        score = np.zeros((len(values), len(self.states)))
-        if len(self.states) == 1:
+        """The log evidence (snapshots, topologies) over that of the start, with one gross error."""
+        score = np.zeros((len(values), len(self.topologies)))
+        if len(self.topologies) == 1:
             return score
         scaled = (self._meters.unwrap(values) / self._noise)[:, self._kept]
-        patterns, which = np.unique(np.isnan(scaled), axis=0, return_inverse=True)
-        for k, missing in enumerate(patterns):
-            rows = np.flatnonzero(which == k)
-            for own in np.array_split(rows, 1 + len(rows) // 64):
-                score[own] = self._evidence(np.nan_to_num(scaled[own]), np.flatnonzero(missing))
+        for k, (mean, gaussian) in enumerate(zip(self._means, self._gaussians, strict=True)):
+            _, weighted, evidence = gaussian.condition(scaled - mean)
+            relief = 0.5 * weighted**2 / gaussian.diagonal.clip(min=1e-12) - self._rejection
+            score[:, k] = evidence + relief.max(1).clip(min=0)
         return score - score[:, :1]
-
-    def _evidence(self, scaled: Reals, gaps: Indices) -> Reals:
-        precision, log_det = self._precision, self._log_det
-        if len(gaps):
-            rows = precision[:, gaps]
-            precision = precision - rows.swapaxes(1, 2) @ np.linalg.solve(rows[:, :, gaps], rows)
-            log_det = log_det + np.linalg.slogdet(rows[:, :, gaps])[1]
-        r = scaled - self._means[:, None]
-        pull = r @ precision
-        worst = (pull**2 / precision.diagonal(0, 1, 2).clip(1e-12)[:, None]).max(2)
-        relief = (0.5 * worst - _OUTLIER).clip(min=0)
-        return (relief - 0.5 * ((pull * r).sum(2) + log_det[:, None])).T
