@@ -59,3 +59,18 @@ def correction_table(corrections: Sequence[Correction]) -> pd.DataFrame:
         dates = as_dates(pd.Index(since, dtype=str)) if len(since) else pd.DatetimeIndex([])
         since = since if dates is None else pd.Series(dates, since.index)
     return table.assign(since=since).astype({"std_dev": float, "probability": float})
+
+
+def new_corrections(these: Sequence[Correction], others: Sequence[Correction]) -> list[Correction]:
+    """Those that say something which none of the others does.
+
+    Two agree if they are of one kind and share an element, and either name the same phase,
+    transformer or sensor, or are off in the same direction.
+    """
+
+    def claims(one: Correction) -> set[tuple[str, str, str | bool]]:
+        said = one.learned if isinstance(one.learned, str) else one.learned > float(one.filed)
+        return {(one.kind, name, said) for name in one.elements}
+
+    known = {claim for one in others for claim in claims(one)}
+    return [one for one in these if known.isdisjoint(claims(one))]

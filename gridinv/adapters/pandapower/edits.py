@@ -14,6 +14,8 @@ from gridinv.adapters.changes import Change, changes
 from gridinv.adapters.pandapower.convert import Conversion, convert
 from gridinv.adapters.pandapower.files import read_net, unread_entries
 from gridinv.physics.edits import Edits
+from gridinv.physics.grid import Branch, Grid
+from gridinv.physics.topology import element_name
 
 _TABLE = "trafo_characteristic_table"
 _PAIRS = [(zero, side) for zero in ("", "0") for side in ("", "_hv", "_mv", "_lv")]
@@ -32,6 +34,7 @@ def edited_json(
     for (kind, index, column), tap, steps in moves:
         if steps:
             net[kind].loc[index, column] = tap.position + steps
+    _edit_customers(net, grid, edits)
     if then:
         then(net, conversion)
     document = json.loads(pp.to_json(net))
@@ -39,6 +42,22 @@ def edited_json(
         unread = unread_entries(source).items()
         document["_object"] |= {k: v for k, v in unread if k not in ("line", "trafo", "trafo3w")}
     return json.dumps(document, indent=2)
+
+
+def _edit_customers(net: Any, grid: Grid, edits: Edits) -> None:
+    """The grid is balanced, so whatever moves goes to another bus."""
+    for (what, k), nodes in edits.moved().items():
+        ((filed, found),) = nodes.items()
+        element, column = grid.loads[k] if what == "load" else grid.branches[k], "bus"
+        if isinstance(element, Branch):
+            column = f"{element.sides[element.nodes.index(filed)]}_bus"
+        net[element.kind].loc[element.index, column] = grid.nodes[found].bus
+    for load in (grid.loads[k] for k in edits.removed):
+        net[load.kind].loc[load.index, "in_service"] = False
+    for k, size in edits.plants:
+        load = grid.loads[k]
+        bus, name = net[load.kind].bus[load.index], f"unlisted at {element_name(load)}"
+        pp.create_sgen(net, bus, size, sn_mva=size, name=name, type="PV")
 
 
 def _scale(table: pd.DataFrame, rows: Any, column: str, factor: float) -> None:

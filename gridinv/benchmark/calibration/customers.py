@@ -20,10 +20,12 @@ from gridinv.errors import listing
 from gridinv.io.sensors import sensor_table
 from gridinv.physics.edits import Edits, edited
 from gridinv.physics.grid import Grid
+from gridinv.physics.meters import Meters
+from gridinv.physics.network import Network
 from gridinv.physics.parameters import Places
+from gridinv.physics.powerflow import power_flow
 from gridinv.physics.sensors import Sensor
 from gridinv.physics.topology import element_name
-from gridinv.simulation import Scenario, solve_batched
 
 _DAYS, _MISSING = 14, 0.02
 _PLANTED = {"transformer": 20, "phase": 10, "generation": 12}
@@ -85,7 +87,8 @@ def misfiled(grid: Grid, seed: int, days: int = _DAYS) -> Misfiled:
     y[:, at.sources] *= loads.primary(sun, rng)[:, None]
     time = pd.date_range("2025-05-05 00:30", periods=len(y), freq="30min", name="time")
     sensors = _meters(grid)
-    exact = solve_batched(true, sensors, Scenario(time, y, np.tile(grid.closed, (len(y), 1)))).exact
+    network = Network(true)
+    exact = Meters(network, sensors).read(power_flow(network, y, drawn=True, tolerance=1e-8).x, y)
     exact[:, :count] *= rng.normal(1, _GAIN, count)
     values = rng.normal(exact, [sensor.std_dev for sensor in sensors])
     absent = np.repeat(rng.random((days, count)) < _MISSING, loads.HALF_HOURS, axis=0)
