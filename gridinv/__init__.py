@@ -12,7 +12,7 @@ from gridinv.errors import GridinvError
 if TYPE_CHECKING:
     from gridinv import plot, report
     from gridinv.adapters.cases import load_grid
-    from gridinv.api import Simulation, save_grid, simulate, train
+    from gridinv.api import Simulation, find_sensors, save_grid, simulate, train
     from gridinv.checks import Findings, check
     from gridinv.fleet import run_fleet
     from gridinv.model.model import Model, Snapshot, load_model
@@ -34,6 +34,7 @@ __all__ = [
     "Tracker",
     "Voltages",
     "check",
+    "find_sensors",
     "load_grid",
     "load_model",
     "place",
@@ -56,6 +57,7 @@ _HOMES = {
     "Tracker": "model.tracker",
     "Voltages": "model.module",
     "check": "checks",
+    "find_sensors": "api",
     "load_grid": "adapters.cases",
     "load_model": "model.model",
     "place": "placement.ranking",

@@ -18,33 +18,78 @@ from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 from gridinv.priors.tolerances import choose_tolerances
-from gridinv.readings.align import align
+from gridinv.readings.options import ReadOptions
 from gridinv.readings.record import Readings
 from gridinv.readings.times import minutes, seconds, time_order
-from gridinv.readings.timing.options import Timing
-from gridinv.readings.timing.reports import Span
 from gridinv.simulation import as_telemetry, make_scenario, noisy
 from gridinv.simulation.streams import whole_number
 from gridinv.trained.parameters import METHODS
 from gridinv.training.learning import learn
 
-SensorSource: TypeAlias = str | Path | pd.DataFrame | None
+SensorSource: TypeAlias = str | Path | pd.DataFrame | Mapping[str, str] | None
 ReadingSource: TypeAlias = str | Path | Sequence[str | Path] | pd.DataFrame | Readings
 
 
-def load_sensors(sensors: SensorSource, grid: Grid) -> tuple[Sensor, ...]:
-    """The sensors of a built-in set's name, a file or a table. None is the case's own."""
-    from gridinv.io.sensors import read_sensors  # pyarrow, which a saved model does without
+def load_sensors(
+    sensors: SensorSource,
+    grid: Grid,
+    readings: ReadingSource | None = None,
+    notes: list[str] | None = None,
+    **options: Any,
+) -> tuple[Sensor, ...]:
+    """The sensors of a built-in set's name, a file or a table. None is the case's own.
 
-    if sensors is None and grid.sensors:
-        return grid.sensors
-    if sensors is None and not grid.case:
-        raise SensorError(
-            f"Grid {grid.name!r} has no built-in sensors. Give a sensor file or a table."
+    With none, or with only each meter's customer, they are those of the export in `readings`, which
+    is read with `options`. `notes` is then told how they were chosen.
+    """
+    from gridinv.io.measured import moved_equipment
+    from gridinv.io.readings import is_export, reading_files, survey_export  # loads pyarrow
+    from gridinv.io.sensors import read_meters, read_sensors
+
+    meters, export = read_meters(sensors), None if isinstance(readings, Readings) else readings
+    if meters is None and sensors is not None:
+        named = isinstance(sensors, str) and _names_a_set(sensors, grid)
+        return read_sensors(sensor_file(grid.case, sensors) if named else sensors, grid)  # type: ignore[arg-type]
+    if meters is None and (grid.sensors or grid.case):
+        own = grid.sensors or read_sensors(sensor_file(grid.case, None), grid)
+        if grid.dataset and export is not None and not isinstance(export, pd.DataFrame):
+            updates = [path for path in reading_files(export) if path.suffix.lower() == ".json"]
+            own = tuple(
+                dict.fromkeys([*own, *(s for u in updates for s in moved_equipment(u, grid))])
+            )
+        if export is None or not is_export(export, own, grid, **options):
+            return own
+    if export is None:
+        lack = (
+            "A list of meters needs their export"
+            if meters
+            else f"Grid {grid.name!r} has no built-in sensors"
         )
-    if sensors is None or (isinstance(sensors, str) and _names_a_set(sensors, grid)):
-        sensors = sensor_file(grid.case, sensors)
-    return read_sensors(sensors, grid)
+        raise SensorError(
+            f"{lack}. Give a sensor file or a table, or a meter export as the readings."
+        )
+    found = survey_export(export, grid, meters, **options)
+    if notes is not None:
+        notes += found.notes
+    return found.sensors
+
+
+def find_sensors(
+    readings: ReadingSource, grid: Any, meters: SensorSource = None, **options: Any
+) -> pd.DataFrame:
+    """The sensor table of a meter export, with how it was made in `attrs["notes"]`.
+
+    Args:
+        meters: The customer of each meter, as a dict, a table or a file of two columns. By default
+            a meter's name is its customer's.
+        options: How the export is read, as in `Model.estimate`.
+    """
+    from gridinv.io.sensors import sensor_table
+
+    grid, notes = load_grid(grid), list[str]()
+    table = sensor_table(load_sensors(meters, grid, readings, notes, **options), grid)
+    table.attrs["notes"] = tuple(notes)
+    return table
 
 
 def _names_a_set(text: str, grid: Grid) -> bool:
@@ -61,31 +106,30 @@ def train(
     history: ReadingSource | None = None,
     exact_grid: bool | None = None,
     tolerances: Mapping[str, float] | None = None,
-    skip_unknown: bool = False,
-    every: Span | None = None,
     seed: int = 0,
     device: str = "auto",
     states: Sequence[Mapping[str, bool]] | None = None,
     known: Sequence[str] = (),
     progress: Callable[[float], None] | None = None,
+    **options: Any,
 ) -> Model:
     """Train an estimator on simulated snapshots of a grid.
 
     Args:
         grid: Anything that `load_grid` takes.
-        sensors: A built-in set's name, a file or a table. None is a built-in case's default.
+        sensors: A built-in set's name, a file or a table. None is a built-in case's default,
+            or those of a meter export in `history`.
         method: `ciirl`, `dipdnn` or `wls`.
         history: Recorded readings: a table, or files and folders. They show what is wrong with
             the grid and the meters, and how the feeder's own loads behave.
         exact_grid: Take the grid and the meters' gains as exact. By default a built-in case is.
         tolerances: Sizes in place of the usual ones, such as `{"length": 0.05}`.
-        skip_unknown: Pass over the history's columns that are no sensor's.
-        every: Gather the history into snapshots this far apart, as `Model.estimate` does.
         device: `auto`, `cpu` or `cuda`.
         states: The switching states to know, besides the normal one, in place of those that
             gridinv finds. Each names the switches that differ, with True for closed.
         known: The switches that are known to stay in their normal position.
         progress: Is called with the share done, from 0 to 1.
+        options: How the history is read, as in `Model.estimate`.
     """
     if method not in METHODS:
         raise OptionError(f"Method {method!r} is unknown. Use one of {listing(METHODS)}.")
@@ -94,13 +138,13 @@ def train(
     if method == "wls" and history is not None:
         raise OptionError("The method wls learns nothing from history. Use ciirl.")
     where, grid = choose_device(device), load_grid(grid)
-    meters = load_sensors(sensors, grid)
     sizes, notes = choose_tolerances(grid, exact_grid, tolerances), list[str]()
-    if history is None and every is not None:
+    meters = load_sensors(sensors, grid, history, notes, **options)
+    if ReadOptions.of(**options).every and history is None:
         raise OptionError("every says how a history is read. Give one, or pass it to estimate.")
     past = None
     if history is not None:
-        past = _history(*load_readings(history, meters, grid, skip_unknown, notes, every))
+        past = _history(*load_readings(history, meters, grid, notes, **options))
     params = learn(
         grid,
         meters,
@@ -134,22 +178,17 @@ def load_readings(
     source: ReadingSource,
     sensors: Sequence[Sensor],
     grid: Grid,
-    skip_unknown: bool,
     notes: list[str],
-    every: Span | None = None,
+    **options: Any,
 ) -> tuple[pd.Index, Reals]:
     """The times, and the values of those very times in pandapower's units. It adds to `notes`."""
-    if not isinstance(source, pd.DataFrame | Readings):
+    if not isinstance(source, Readings):
         from gridinv.io.readings import read_readings
 
-        read = read_readings(source, sensors, grid=grid, skip_unknown=skip_unknown, every=every)
+        read = read_readings(source, sensors, grid=grid, **options)
         source = read.aligned
         notes += read.notes
-    timing = Timing.of(every)
-    found = align(
-        source, sensors, grid, timing=timing, skip_unknown=skip_unknown, note=notes.append
-    )
-    found = found.simultaneous(sensors)
+    found = source.simultaneous(sensors)
     notes += found.notes
     return found.time, found.values
 
@@ -206,9 +245,14 @@ def simulate(
         telemetry: `readings` has a row for each, as `time`, `name` and `value`, with stamps seconds
             apart and positions only when they change. Estimate from it with the same `every`.
     """
-    opened = open_case(grid)
+    opened, own_flow = open_case(grid), isinstance(grid, Grid)
     grid = opened.grid
     meters = load_sensors(sensors, grid)
+    if not own_flow and any(sensor.element_type == "customer" for sensor in meters):
+        raise SensorError(
+            "Only gridinv's own power flow simulates a sensor of the type customer. Give "
+            "load_grid(grid) as the grid, or put the sensor on the load."
+        )
     named = list_cases()[grid.case].shifts if grid.case else None
     scenario = make_scenario(
         grid,

@@ -16,16 +16,14 @@ import numpy as np
 import pandas as pd
 
 from gridinv.errors import listing
-from gridinv.io.parsing.tables import located
-from gridinv.io.profiles import read_profiles
-from gridinv.io.readings import Loaded, iter_readings
+from gridinv.io.readings import Loaded, iter_readings, read_profiles
 from gridinv.io.results import Layout, Target, by_node, estimates_writer
 from gridinv.model.model import Model
 from gridinv.model.result import Result
+from gridinv.readings.intake import located
 from gridinv.readings.profiles import Profiles
 from gridinv.readings.record import Readings, joined
 from gridinv.readings.times import seconds
-from gridinv.readings.timing.reports import Span
 from gridinv.readings.wiring import Wiring, usual_step
 from gridinv.results.misfit import misfit_notes
 from gridinv.summary import RunSummary
@@ -48,15 +46,11 @@ def estimate_file(
     output: Target | None,
     *,
     smooth: bool = False,
-    dayfirst: bool | None = None,
-    decimal: str | None = None,
-    skip_unknown: bool = False,
-    every: Span | None = None,
-    timezone: str | None = None,
     profiles: str | Path | None = None,
     progress: Callable[[float], None] | None = None,
     each: Callable[[Result], None] | None = None,
     rows: int | None = None,
+    **options: Any,
 ) -> RunSummary:
     """Estimate every snapshot of files and folders. An output file appears whole or not at all.
 
@@ -66,18 +60,12 @@ def estimate_file(
         progress: Is called with the share done, from 0 to 1.
         each: Is called with each block's result.
         rows: The snapshots in a block. By default they suit the size of the grid.
+        options: Those of `ReadOptions.of`.
     """
     sensors, rows = model.params.sensors, rows or block_rows(model)
-    how: dict[str, Any] = {"dayfirst": dayfirst, "decimal": decimal, "skip_unknown": skip_unknown}
+    spread = model.params.stats.spread
     blocks = iter_readings(
-        measurements,
-        sensors,
-        rows=rows,
-        grid=model.grid,
-        every=every,
-        timezone=timezone,
-        spread=model.params.stats.spread,
-        **how,
+        measurements, sensors, rows=rows, grid=model.grid, spread=spread, **options
     )
     source = measurements if isinstance(measurements, str | Path) else listing(measurements, 3)
     return estimate_blocks(
@@ -86,7 +74,7 @@ def estimate_file(
         output,
         str(source),
         smooth=smooth,
-        profiles=read_profiles(profiles, model.grid, **how) if profiles else None,
+        profiles=read_profiles(profiles, model.grid, **options) if profiles else None,
         progress=progress,
         each=each,
     )

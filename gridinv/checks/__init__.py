@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,13 @@ from gridinv.checks.observability import Linearised, switch_table
 from gridinv.checks.values import examine
 from gridinv.errors import GridError, LimitError, OptionError, listing
 from gridinv.inference.proposers.outages import blind_spots
-from gridinv.io.notes import BRIDGED
 from gridinv.io.sensors import sensor_table
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 from gridinv.physics.topology import live_nodes, topology_name
 from gridinv.priors.domains import find_domains
-from gridinv.readings.timing.options import Timing
-from gridinv.readings.timing.reports import Span
+from gridinv.readings.notes import BRIDGED
+from gridinv.readings.options import ReadOptions
 from gridinv.trained.parameters import METHODS
 from gridinv.training.subset import check_size, sensor_subset
 
@@ -71,19 +69,15 @@ class Findings:
 
 def check(
     grid: Any,
-    sensors: str | Path | pd.DataFrame | None = None,
+    sensors: api.SensorSource = None,
     measurements: api.ReadingSource | None = None,
     *,
     method: str = "ciirl",
     states: Sequence[Mapping[str, bool]] | None = None,
     known: Sequence[str] = (),
-    dayfirst: bool | None = None,
-    decimal: str | None = None,
     exact_grid: bool | None = None,
     tolerances: Mapping[str, float] | None = None,
-    skip_unknown: bool = False,
-    every: Span | None = None,
-    timezone: str | None = None,
+    **options: Any,
 ) -> Findings:
     """Find every fault in the inputs, and what the sensors can and cannot observe.
 
@@ -91,28 +85,18 @@ def check(
     """
     if method not in METHODS:
         raise OptionError(f"Method {method!r} is unknown. Use one of {listing(METHODS)}.")
-    timing = Timing.of(every, timezone)
+    ReadOptions.of(**options)
     try:
         grid = api.load_grid(grid)
     except (GridError, LimitError) as error:
         unread = "The sensors and the readings can be checked once the grid loads."
         return Findings(error.problems, notes=(unread,))
     faults: list[str] = []
-    meters, unusable = salvage_sensors(sensors, grid, faults)
-    readings = None
-    if measurements is not None and (meters or unusable):
-        readings = salvage_readings(
-            measurements,
-            meters,
-            unusable,
-            grid,
-            faults,
-            dayfirst,
-            decimal,
-            skip_unknown=skip_unknown,
-            timing=timing,
-        )
-    found = Findings(tuple(faults), _unsupplied(grid), grid.notes, grid)
+    notes, readings = list(grid.notes), None
+    meters, unusable = salvage_sensors(sensors, grid, faults, measurements, notes, **options)
+    if measurements is not None and meters:
+        readings = salvage_readings(measurements, meters, unusable, grid, faults, **options)
+    found = Findings(tuple(dict.fromkeys(faults)), _unsupplied(grid), tuple(notes), grid)
     if not meters:
         return found
     try:

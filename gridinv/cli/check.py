@@ -24,13 +24,9 @@ _UNSEEN_STEPS = {"tap": 4.0, "capacitor": 1.0}  # past this, the readings add li
 @options.method
 @options.exact_grid
 @options.tolerances
-@options.skip_unknown
 @options.known
 @options.states
-@options.dayfirst
-@options.decimal
-@options.every
-@options.timezone
+@options.reading
 def check(case: str, sensors: str | None, measurements: tuple[str, ...], **settings: Any) -> None:
     """Find all that is wrong with a grid, its sensors and readings, before any training.
 

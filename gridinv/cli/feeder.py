@@ -45,18 +45,24 @@ class Feeder:
         key: Changes whenever the case does. None where no file shows that: an OpenDSS script
             can read other files. None too for power-grid-model's file, so that new measured
             values in it keep the model.
+        notes: How the sensors were chosen, if an export gave them.
     """
 
     case: str | Grid
     grid: Grid
     sensors: tuple[Sensor, ...]
     key: object = None
+    notes: tuple[str, ...] = ()
 
     @classmethod
-    def open(cls, case: str, sensors: str | None) -> "Feeder":
+    def open(
+        cls, case: str, sensors: str | None, readings: Sequence[str] = (), **how: Any
+    ) -> "Feeder":
         key = _content(case)
         grid = cached("grid", key, lambda: load_grid(case)) if key else load_grid(case)
-        return cls(case, grid, api.load_sensors(sensors, grid), key)
+        notes: list[str] = []
+        found = api.load_sensors(sensors, grid, readings or None, notes, **how)
+        return cls(case, grid, found, key, tuple(notes))
 
     def model(self, device: str, before: Callable[[], object], **settings: Any) -> Model:
         """The model for these settings of `gridinv.train`. `before` runs ahead of training."""

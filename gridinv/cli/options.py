@@ -53,7 +53,10 @@ def _states(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> An
 
 
 sensors = click.option(
-    "--sensors", metavar="SET|FILE", help="A built-in case's sensor set, or a sensor table."
+    "--sensors",
+    metavar="SET|FILE",
+    help="A built-in case's sensor set, a sensor table, or a file of each meter's customer. "
+    "A meter export needs none.",
 )
 method = click.option(
     "--method",
@@ -120,8 +123,56 @@ every = click.option(
 timezone = click.option(
     "--timezone", metavar="ZONE", help="The zone of times that name none, such as Europe/London."
 )
-READING = "dayfirst decimal skip_unknown every timezone"
+yearfirst = click.option(
+    "--yearfirst", is_flag=True, help="Dates such as 24-07-01 begin with the year."
+)
+stamps = click.option(
+    "--stamps",
+    type=click.Choice(["start", "end"], case_sensitive=False),
+    help="Which end of its interval a time is. By default its header says, or else it is the end.",
+)
+interval = click.option(
+    "--interval", metavar="SPAN", help="That of an export's readings, if its times do not show it."
+)
+
+
+def _columns(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
+    if wrong := [text for text in texts if "=" not in text]:
+        raise click.BadParameter(f'{wrong[0]!r} has no "=". Write it as in "Usage=import kWh".')
+    return dict(text.rsplit("=", 1) for text in texts) or None
+
+
+columns = click.option(
+    "--column",
+    "columns",
+    metavar="HEADER=MEANING",
+    multiple=True,
+    callback=_columns,
+    help='Read a column or a channel as if it had another name, as in "Usage=import kWh", '
+    '"Site=meter" or "Cost=ignore". May be repeated.',
+)
+save_sensors = click.option(
+    "--save-sensors", metavar="FILE", help="Write the sensor table, such as that of a meter export."
+)
+READING = "every timezone stamps interval columns skip_unknown dayfirst yearfirst decimal"
 """The options that say how readings are read."""
+
+
+def reading(command: Callable[..., Any]) -> Callable[..., Any]:
+    """All of `READING`."""
+    for option in (
+        decimal,
+        yearfirst,
+        dayfirst,
+        skip_unknown,
+        columns,
+        interval,
+        stamps,
+        timezone,
+        every,
+    ):
+        command = option(command)
+    return command
 
 
 def readings(name: str, text: str) -> Decorator:

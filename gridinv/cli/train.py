@@ -31,15 +31,12 @@ _DATA_SUFFIXES = (".csv", ".json", ".dss", ".m", ".mat", ".xml", ".zip", ".xlsx"
 @options.method
 @options.exact_grid
 @options.tolerances
-@options.skip_unknown
 @options.known
 @options.states
 @options.device
 @options.seed
-@options.dayfirst
-@options.decimal
-@options.every
-@options.timezone
+@options.reading
+@options.save_sensors
 def train(
     case: str,
     sensors: str | None,
@@ -47,6 +44,7 @@ def train(
     output: str,
     corrections: str | None,
     save_grid: str | None,
+    save_sensors: str | None,
     **settings: Any,
 ) -> None:
     """Train a model and save it, with its grid and sensors, in one file."""
@@ -55,6 +53,7 @@ def train(
     if not history:
         options.refuse(f"{options.READING} corrections save_grid", "without --history.")
     outputs = {"-o": output, "--corrections": corrections, "--save-grid": save_grid}
+    outputs |= {"--save-sensors": save_sensors}
     options.check_outputs(outputs, case, sensors, *history)
     if Path(output).suffix.lower() in _DATA_SUFFIXES:
         raise OutputError(f"Cannot write a model as {output}: end its name in .safetensors.")
@@ -64,23 +63,26 @@ def train(
     from gridinv.cli.estimate.summary import correction_lines
     from gridinv.io.readings import read_readings
     from gridinv.io.results import check_target, write_table
+    from gridinv.io.sensors import sensor_table
 
-    if corrections:
-        check_target(corrections)
+    for table_file in filter(None, (corrections, save_sensors)):
+        check_target(table_file)
     if save_grid:
         check_grid_target(case, Path(save_grid))
 
     grid, notes, recorded = api.load_grid(case), list[str](), ""
-    meters = api.load_sensors(sensors, grid)
+    meters = api.load_sensors(sensors, grid, history or None, notes, **how)
     if history:
         past = read_readings(history, meters, grid=grid, **how)
-        settings["history"], notes = past.aligned, list(past.notes)
+        settings["history"], notes = past.aligned, [*notes, *past.notes]
         recorded = f"{counted(len(past.frame), 'snapshot')} from {listing(history, 3)}"
     began = perf_counter()
     with options.progress("Training") as advance:
-        model = api.train(grid, sensors, progress=advance, **settings)
+        model = api.train(grid, sensor_table(meters), progress=advance, **settings)
     seconds = perf_counter() - began
     model.save(output)
+    if save_sensors:
+        write_table(sensor_table(meters, grid), save_sensors)
     if corrections:
         table = model.corrections.map(_rounded)
         write_table(table.astype({"filed": str, "learned": str}), corrections)

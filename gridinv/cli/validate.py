@@ -37,15 +37,11 @@ _HEADINGS = {
 @options.method
 @options.exact_grid
 @options.tolerances
-@options.skip_unknown
 @options.known
 @options.states
 @options.device
 @options.seed
-@options.dayfirst
-@options.decimal
-@options.every
-@options.timezone
+@options.reading
 def validate(
     case: str | None,
     sensors: str | None,
@@ -83,13 +79,13 @@ def validate(
 
     if output is not None:
         check_target(output)
+    how = {name: settings.pop(name) for name in options.READING.split()}
     trained = None if model is None else load_model(model, device=device)
     if trained:
         feeder = Feeder(trained.grid, trained.grid, trained.params.sensors)
     else:
-        feeder = Feeder.open(str(case), sensors)
+        feeder = Feeder.open(str(case), sensors, (*history, *measurements), **how)
     validation.require_voltmeter(feeder.sensors)
-    how = {name: settings.pop(name) for name in options.READING.split()}
     now = read_readings(measurements, feeder.sensors, grid=feeder.grid, **how)
     past = (
         read_readings(history, feeder.sensors, grid=feeder.grid, **how).aligned if history else None
@@ -110,7 +106,7 @@ def validate(
             ("Grid", f"{describe(trained.grid, len(trained.sensors))}; method {trained.method}"),
             ("Readings", f"{counted(len(now.frame), 'snapshot')} from {listing(measurements, 3)}"),
             *_totals(table),
-            ("Notes", "\n".join([*table.attrs["notes"], *now.notes])),
+            ("Notes", "\n".join([*table.attrs["notes"], *feeder.notes, *now.notes])),
             ("Written", ", ".join(filter(None, outputs.values()))),
         ]
     )

@@ -17,7 +17,7 @@ from gridinv.io.sensors import sensor_table
 from gridinv.model.model import load_model
 from gridinv.pipeline import estimate_file
 from gridinv.priors.tolerances import sizes_of
-from gridinv.readings.timing.options import Timing
+from gridinv.readings.options import ReadOptions
 from gridinv.summary import RejectedLog, RunSummary
 from gridinv.trained.codec import digest, encode
 
@@ -86,7 +86,9 @@ def _train(feeder: Feeder, ledger: Ledger, given: dict[str, Any]) -> tuple[dict[
     grid = load_grid(case if case in cases else feeder.path("case"))
     if grid.case and table and not table.suffix and not table.is_file():
         table = sensor_file(grid.case, cells["sensors"].lower())
-    sensors = load_sensors(table, grid)
+    reading = {name: value for name, value in given.items() if name != "smooth"}
+    exports = [path for column in ("history", "measurements") if (path := feeder.path(column))]
+    sensors = load_sensors(table, grid, exports or None, **reading)
     options: dict[str, Any] = {
         "method": cells["method"].lower() or "ciirl",
         "seed": int(cells["seed"].removesuffix(".0") or 0),
@@ -96,7 +98,6 @@ def _train(feeder: Feeder, ledger: Ledger, given: dict[str, Any]) -> tuple[dict[
     history = feeder.path("history")
     inputs = {"feeder": digest(encode((grid, sensors))), "history": readings_checksum(history)}
     inputs |= options
-    reading = {name: value for name, value in given.items() if name != "smooth"}
     if history:
         inputs |= reading
 
@@ -128,8 +129,9 @@ def _options(feeder: Feeder) -> dict[str, Any]:
         problems.append(f"smooth needs the method ciirl, not {cells['method']}. Leave it empty.")
     if problems:
         raise OptionError(*problems)
-    timing = {name: feeder.cells[name] or None for name in ("every", "timezone")}
-    Timing.of(timing["every"], timing["timezone"])  # a mistyped one need not wait for the training
+    timing: dict[str, Any] = {name: feeder.cells[name] or None for name in ("every", "timezone")}
+    timing |= {"stamps": cells["stamps"]} if cells["stamps"] else {}
+    ReadOptions.of(**timing)  # a mistyped one need not wait for the training
     return timing | {
         "smooth": bool(_FLAGS[cells["smooth"]]),
         "dayfirst": _FLAGS[cells["dayfirst"]],

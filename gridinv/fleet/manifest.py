@@ -8,7 +8,8 @@ from pathlib import Path
 from gridinv import limits
 from gridinv.errors import OptionError, listing
 from gridinv.fleet.ledger import aside
-from gridinv.io.parsing.tables import open_table, unescape
+from gridinv.io.parsing.tables import open_table
+from gridinv.readings.parsing.cells import unescape
 
 COLUMNS = (
     "name",
@@ -26,6 +27,7 @@ COLUMNS = (
     "decimal",
     "every",
     "timezone",
+    "stamps",
     "tolerances",
     "profiles",
 )

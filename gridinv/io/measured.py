@@ -10,11 +10,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from gridinv import atomic, limits
 from gridinv.errors import ReadingError, listing
-from gridinv.io.parsing.tables import Block, Score, Table
 from gridinv.physics.grid import Grid
 from gridinv.physics.quantities import POSITION_STD
 from gridinv.physics.sensors import Sensor
@@ -129,20 +127,6 @@ def moved_equipment(path: Path, grid: Grid) -> list[Sensor]:
         if position != filed
     }
     return [Sensor(name, "position", kind, name, POSITION_STD) for kind, name in moved]
-
-
-class MeasuredValues(Table):
-    def __init__(self, path: Path, sensors: Sequence[Sensor], grid: Grid | None) -> None:
-        self._frame, self._said = measured_values(path, sensors, grid)
-        super().__init__(path, len, ReadingError)
-
-    def _open(self, score: Score) -> list[str]:
-        self.notes.update({note: note for note in self._said})
-        return list(self._frame)
-
-    def _blocks(self) -> Iterator[Block]:
-        columns = [pa.array(self._frame[name], from_pandas=True) for name in self._frame]
-        yield Block(columns, np.arange(len(self._frame)) + 1, 1.0)
 
 
 class _Scenarios:

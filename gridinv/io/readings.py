@@ -1,28 +1,36 @@
-"""Reading files of readings, whole or in blocks."""
+"""Reading files, folders and DataFrames of readings, whole or in blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from gridinv import limits
-from gridinv.errors import OptionError, listing
-from gridinv.io.folders import Source, reading_files
-from gridinv.io.parsing.numbers import Numbers
-from gridinv.io.recording import Recording
+from gridinv.errors import OptionError, ReadingError, listing
+from gridinv.io.folders import Source, find_files, reading_files
+from gridinv.io.measured import measured_values
+from gridinv.io.nem12 import Nem12, is_nem12
+from gridinv.io.parsing.tables import open_table
+from gridinv.io.parsing.text import uncompressed
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
-from gridinv.readings.align import unread
-from gridinv.readings.long import Pivot
+from gridinv.readings.channels import Channels
+from gridinv.readings.intake import Intake, Tables, of_frame
+from gridinv.readings.names import Names
+from gridinv.readings.options import ReadOptions
+from gridinv.readings.parsing.cells import FrameTable, Table
+from gridinv.readings.parsing.layout import Layout, known_cells
+from gridinv.readings.parsing.words import SENSOR_HEADERS, bare
+from gridinv.readings.profiles import Profiles, profiles_of
 from gridinv.readings.record import Readings
-from gridinv.readings.timing.fill import Scatter
-from gridinv.readings.timing.options import Timing
-from gridinv.readings.timing.reports import Span
+from gridinv.readings.snapshots import Snapshots
+from gridinv.readings.survey import Survey, survey
 
-__all__ = ["Loaded", "Source", "iter_readings", "read_readings", "reading_files"]
+__all__ = ["Loaded", "Source", "iter_readings", "read_readings", "reading_files", "survey_export"]
 
 
 @dataclass(frozen=True)
@@ -52,54 +60,97 @@ class Loaded:
         return self.own.scaled(self.sensors)
 
 
-def read_readings(path: Source, sensors: Sequence[Sensor], **options: Any) -> Loaded:
+def read_readings(
+    source: Source | pd.DataFrame, sensors: Sequence[Sensor], **options: Any
+) -> Loaded:
     """All that `iter_readings` yields, as one block."""
-    (readings,) = iter_readings(path, sensors, rows=limits.VALUES.most, **options)
+    (readings,) = iter_readings(source, sensors, rows=limits.VALUES.most, **options)
     return readings
 
 
 def iter_readings(
-    path: Source,
+    source: Source | pd.DataFrame,
     sensors: Sequence[Sensor],
     *,
     rows: int = 8192,
     grid: Grid | None = None,
-    dayfirst: bool | None = None,
-    decimal: str | None = None,
-    skip_unknown: bool = False,
-    every: Span | None = None,
-    timezone: str | None = None,
     spread: Reals | None = None,
+    **options: Any,
 ) -> Iterator[Loaded]:
-    """Read a wide or long CSV, Excel or Parquet file, a folder of them, or a list of those.
-
-    The snapshots come in blocks of `rows`, at constant memory. Without `every`, one wide file's
-    rows keep their order. Other readings are put in time order, by way of a temporary file if
-    they are many. A column `v1` of `ss03.csv` is the sensor `ss03.v1`, unless one is named `v1`.
+    """The snapshots of a file, a folder, a list of those or a DataFrame, at constant memory.
 
     Args:
+        rows: The snapshots in a block.
         grid: Needed only where the file gives a voltage in V or kV and the sensor does not.
-        dayfirst: The order of 01/02/2024, if no date in the file shows it.
-        decimal: The decimal mark, if no number in the file shows it.
-        skip_unknown: Pass over the names that are no sensor's, with a note in place of an error.
-        every, timezone, spread: As `Timing` has them.
+        spread: As `Snapshots` takes it.
+        options: Those of `ReadOptions.of`.
     """
     if rows < 1:
         raise OptionError(f"A block cannot have {rows} rows. Give 1 or more.")
-    names, pivot = [sensor.name for sensor in sensors], Pivot(sensors, grid, skip_unknown)
-    timing, scatter = Timing.of(every, timezone, spread), Scatter(sensors)
-    recording = Recording(path, pivot, lambda: Numbers(decimal), dayfirst, timing)
-    silent, repeat = set(names), None
-    for own, done in recording.blocks(rows):
-        silent &= set(unread(own.values, sensors))
-        if every is None:
-            scatter.add(own)
-            if repeat is None and own.time.has_duplicates:
-                repeat = own.time[own.time.duplicated()][0]
-        notes = [*recording.notes(), *pivot.unknown.notes(), *scatter.notes()]
-        if repeat is not None:
-            notes.append(f"Some times occur twice, first {repeat}. Both snapshots are kept.")
-        if silent:
-            absent = listing(name for name in names if name in silent)
-            notes.append(f"These sensors have no readings: {absent}.")
+    how = ReadOptions.of(**options)
+    tables, passed_over = tables_of(source, how, sensors, grid)
+    snapshots = Snapshots(Intake(tables, Channels(sensors, grid), how), spread)
+    for own, done in snapshots.blocks(rows):
+        notes = [*snapshots.notes(), *passed_over]
+        if silent := snapshots.silent:
+            notes.append(f"These sensors have no readings: {listing(silent)}.")
         yield Loaded(own, sensors, tuple(notes), done)
+
+
+def survey_export(
+    source: Source | pd.DataFrame,
+    grid: Grid | None = None,
+    meters: Mapping[str, str] | None = None,
+    nominal_v: float | None = None,
+    **options: Any,
+) -> Survey:
+    """The sensors of a meter export. The arguments are those of `survey` and `ReadOptions.of`."""
+    how = ReadOptions.of(**options)
+    return survey(tables_of(source, how)[0], grid, how, meters, nominal_v)
+
+
+def is_export(
+    source: Source | pd.DataFrame, sensors: Sequence[Sensor], grid: Grid, **options: Any
+) -> bool:
+    """Whether the first table has a column of meters, and so is not made for these sensors."""
+    how, names = ReadOptions.of(**options), Names([sensor.name for sensor in sensors])
+    table = next(iter(tables_of(source, how, sensors, grid)[0].values()))(names)
+    layout = Layout([how.meant(cell) for cell in table.header] if table else [""], names)
+    heads = {bare(layout.header[k]) for k in layout.roles["name"]}
+    return layout.long and bool(heads) and not heads & SENSOR_HEADERS
+
+
+def read_profiles(path: str | Path, grid: Grid, **options: Any) -> Profiles:
+    """Forecasts or billing data, from a file that is laid out like one of readings."""
+    return profiles_of(tables_of(path, ReadOptions())[0], grid, **options)
+
+
+def tables_of(
+    source: Source | pd.DataFrame,
+    options: ReadOptions,
+    sensors: Sequence[Sensor] = (),
+    grid: Grid | None = None,
+) -> tuple[Tables, list[str]]:
+    """What opens each table of the source, and a note on what else its folders hold."""
+    if isinstance(source, pd.DataFrame):
+        return of_frame(source), []
+    files, others = find_files(source)
+
+    def opened(path: Path, names: Names) -> Table | None:
+        if files[1:] and path.is_file() and not path.stat().st_size:
+            return None
+        if path.suffix.lower() == ".json":
+            frame, notes = measured_values(path, sensors, grid)
+            table: Table = FrameTable(frame)
+            table.source, table.index, table.notes = str(path), None, {n: n for n in notes}
+            return table
+        within = names.within(uncompressed(path).stem)
+
+        def score(cells: Sequence[str]) -> int:
+            return known_cells([options.meant(cell) for cell in cells], within)
+
+        found = open_table(path, score, ReadingError, may_be_empty=len(files) > 1)
+        return Nem12(path) if is_nem12(found.top) else found if any(found.header) else None
+
+    note = f"These are hidden or not files of readings, and were passed over: {listing(others, 4)}."
+    return {str(path): partial(opened, path) for path in files}, [note] * bool(others)

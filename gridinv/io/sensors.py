@@ -1,8 +1,10 @@
 """Reading and writing the sensor table."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from math import inf, nextafter
 from pathlib import Path
 
@@ -10,14 +12,15 @@ import pandas as pd
 
 from gridinv import limits
 from gridinv.errors import OptionError, SensorError, listing
-from gridinv.io.parsing.numbers import Numbers
-from gridinv.io.parsing.tables import open_table, unescape
+from gridinv.io.parsing.tables import open_table
 from gridinv.io.results import write_table
 from gridinv.physics.grid import Grid, Label
 from gridinv.physics.numbering import Numbering
 from gridinv.physics.quantities import POSITION_STD, QUANTITIES
 from gridinv.physics.sensors import Locator, Sensor
-from gridinv.readings.names import bare
+from gridinv.readings.parsing.cells import unescape
+from gridinv.readings.parsing.numbers import Numbers
+from gridinv.readings.parsing.words import bare, meaning_of, role_of, without_parts
 from gridinv.readings.timing.reports import SECOND, span_of, span_text
 from gridinv.readings.units import ENERGIES, unit_named, unit_scale
 
@@ -46,8 +49,12 @@ _PHASES = str.maketrans("123", "abc", " -.,l")  # 1, L1, 1.2 and A-B are all in 
 Row = dict[str, str]
 
 
-def read_sensors(source: str | Path | pd.DataFrame, grid: Grid) -> tuple[Sensor, ...]:
+def read_sensors(
+    source: str | Path | pd.DataFrame, grid: Grid | None, nominal_v: float | None = None
+) -> tuple[Sensor, ...]:
     """Read a CSV, Excel or Parquet file, or a table like `net.measurement`, and check it.
+
+    With no grid, the elements are taken as they are, and `nominal_v` is 1 pu.
 
     Raises:
         SensorError: With every fault, by row.
@@ -56,14 +63,16 @@ def read_sensors(source: str | Path | pd.DataFrame, grid: Grid) -> tuple[Sensor,
     rows = list(sensor_rows(source, where))
     if not rows:
         raise SensorError(f"{where} has no sensors. Add a row for each.")
-    locator, numbers = Locator(grid), Numbers()
+    locator, numbers = Locator(grid) if grid else None, Numbers()
     numbers.learn([row["std_dev"] for _, row in rows])
-    numbering = Numbering(grid, (own for _, row in rows for own in _unsettled(row, grid)))
+    numbering = (
+        Numbering(grid, (own for _, row in rows for own in _unsettled(row, grid))) if grid else None
+    )
     taken = {row["name"] for _, row in rows}
     first: dict[str, object] = {}
     sensors, problems = [], []
     for number, row in rows:
-        sensor, faults = _sensor(row, locator, numbers, numbering)
+        sensor, faults = _sensor(row, locator, numbers, numbering, nominal_v)
         if not sensor.name:
             sensor = replace(sensor, name=_new_name(sensor, taken))
         if sensor.name in first:
@@ -73,9 +82,58 @@ def read_sensors(source: str | Path | pd.DataFrame, grid: Grid) -> tuple[Sensor,
         first.setdefault(sensor.name, number)
         sensors.append(sensor)
         problems += [f"{where}, row {number}, sensor {sensor.name!r}: {fault}" for fault in faults]
-    if problems:
+    if problems := problems or list(_split_meters(sensors, where)):
         raise SensorError(*problems)
     return tuple(sensors)
+
+
+def read_meters(source: object) -> dict[str, str] | None:
+    """The customer of each meter, if the source is a dict or a table of two columns."""
+    if isinstance(source, Mapping):
+        rows = list(source.items())
+    elif isinstance(source, pd.DataFrame) and source.shape[1] == 2:
+        rows = [tuple(source.columns), *source.dropna().itertuples(index=False)]
+    elif isinstance(source, str | Path) and Path(source).is_file():
+        table = open_table(source, _known_headers, SensorError)
+        if len(both := [k for k, cell in enumerate(table.header) if cell]) != 2:
+            return None
+        blocks = (
+            zip(*(b.columns[k].to_pylist() for k in both), strict=True) for b in table.blocks()
+        )
+        rows = [tuple(table.header[k] for k in both), *chain.from_iterable(blocks)]
+    else:
+        return None
+    pairs = [
+        (unescape(str(a)), unescape(str(b))) for a, b in rows if a is not None and b is not None
+    ]
+    if _known_headers(pairs[0] if pairs else ()) > 1 and "measurementtype" in map(bare, pairs[0]):
+        return None
+    if pairs and any(role_of(cell) == "name" or bare(cell) in _HEADERS for cell in pairs[0]):
+        reverse = re.match("customer|load|element|home|house|premise", bare(pairs[0][0]))
+        pairs = [(b, a) if reverse else (a, b) for a, b in pairs[1:]]
+    meters = dict(pairs)
+    if twice := [meter for meter, customer in pairs if meters[meter] != customer]:
+        raise SensorError(f"The meters {listing(twice)} have two customers each. Keep one row.")
+    return meters
+
+
+def _known_headers(cells: Sequence[str]) -> int:
+    return sum(bare(cell) in _HEADERS or role_of(cell) == "name" for cell in cells)
+
+
+def _split_meters(sensors: Sequence[Sensor], where: str) -> Iterator[str]:
+    """Sensors of one power at one place are averaged, which import and export must not be."""
+    groups = defaultdict[tuple[object, str], list[str]](list)
+    for own in (sensor for sensor in sensors if sensor.quantity.is_power):
+        place = own.measurement_type, own.element_type, own.element, own.side, own.phase
+        groups[place, without_parts(own.name)].append(own.name)
+    for (_, meter), names in groups.items():
+        if len({meaning_of(name).as_part() for name in names}) > 1:
+            yield (
+                f"{where}: {listing(map(repr, names))} are the directions or tariffs of one meter, "
+                f"and none is all of its power. Give one row in their place, named {meter!r}. The "
+                "readings can stay as they are: import and export are netted, and tariffs added."
+            )
 
 
 def sensor_table(sensors: Sequence[Sensor], grid: Grid | None = None) -> pd.DataFrame:
@@ -178,9 +236,14 @@ def _unsettled(row: Row, grid: Grid) -> Iterator[tuple[str, Label]]:
 
 
 def _sensor(
-    row: Row, locator: Locator, numbers: Numbers, numbering: Numbering
+    row: Row,
+    locator: Locator | None,
+    numbers: Numbers,
+    numbering: Numbering | None,
+    nominal_v: float | None,
 ) -> tuple[Sensor, list[str]]:
     """A row's sensor, and what is wrong with it."""
+    grid = locator.grid if locator else None
     faults, position = list[str](), row["measurement_type"].lower() == "position"
     try:
         std_dev = POSITION_STD if position else numbers.one(row["std_dev"])
@@ -194,9 +257,9 @@ def _sensor(
         name=row["name"],
         measurement_type=row["measurement_type"].lower(),
         element_type=row["element_type"].lower(),
-        element=_label(row["element"], locator.grid),
+        element=_label(row["element"], grid),
         std_dev=std_dev,
-        side=_label(side, locator.grid),
+        side=_label(side, grid),
         phase=_phase(row["phase"]),
         interval=_interval(row["interval"], position, faults),
     )
@@ -205,15 +268,18 @@ def _sensor(
             f"element_by is {row['element_by']!r}. Give name or index, or leave it empty."
         )
     try:
-        if not position:
+        if numbering and not position:
             element = numbering.index(sensor.element_type, sensor.element, by)
             sensor = replace(sensor, element=element, side=numbering.index("bus", sensor.side, by))
-        locator.view(sensor)
+        if locator:
+            locator.view(sensor)
+        elif sensor.measurement_type not in QUANTITIES:
+            raise SensorError(f"measurement_type must be one of {listing(QUANTITIES)}.")
     except SensorError as error:
         faults.append(str(error))
     if row["unit"] and sensor.measurement_type in QUANTITIES:
         try:
-            scale = unit_scale(sensor, row["unit"], locator)
+            scale = unit_scale(sensor, row["unit"], locator, nominal_v)
             unit = unit_named(row["unit"]) or ""
             sensor = replace(sensor, std_dev=std_dev * scale, unit=unit, scale=scale)
         except SensorError as error:
@@ -242,12 +308,12 @@ def _interval(text: str, position: bool, faults: list[str]) -> float:
         return 1.0  # so that its unit is no second fault
 
 
-def _label(text: str, grid: Grid) -> Label:
+def _label(text: str, grid: Grid | None) -> Label:
     """An index or a name. A column of indices with a gap in it is saved as 3.0 for 3."""
     index = re.fullmatch(r"(0|[1-9][0-9]{0,17})([.,]0{1,2})?", text)
     if index is None:
         return text
-    return index[1] if isinstance(grid.nodes[0].bus, str) else int(index[1])
+    return index[1] if not grid or isinstance(grid.nodes[0].bus, str) else int(index[1])
 
 
 def _phase(text: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from gridinv import limits
 from gridinv.engines.answer import Batch
 from gridinv.engines.hardware import choose_device
 from gridinv.engines.learned import LearnedEngine
-from gridinv.errors import ModelError, OptionError, ReadingError, listing
+from gridinv.errors import ModelError, OptionError, ReadingError
 from gridinv.inference.estimate import Estimate
 from gridinv.inference.memory import Memory
 from gridinv.inference.screening import Reason
@@ -25,13 +26,11 @@ from gridinv.model.result import Result
 from gridinv.model.tracker import Tracker
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import Grid
-from gridinv.readings.align import align, one_row, unread
+from gridinv.readings.align import OneRow, align
 from gridinv.readings.profiles import Profiles, profiles_of
 from gridinv.readings.record import Readings
-from gridinv.readings.times import minutes, seconds, time_order, unread_dates
+from gridinv.readings.times import minutes, seconds, time_order
 from gridinv.readings.timing.memory import Recalled
-from gridinv.readings.timing.options import Timing
-from gridinv.readings.timing.reports import Span
 from gridinv.readings.units import unit_of
 from gridinv.trained.corrections import correction_table
 from gridinv.trained.modelfile import read_records, write_records
@@ -151,53 +150,31 @@ class Model:
         self,
         readings: pd.DataFrame | None,
         *,
-        every: Span | None = None,
         profiles: pd.DataFrame | None = None,
         smooth: bool = False,
-        skip_unknown: bool = False,
+        **options: Any,
     ) -> Result:
         """Estimate each snapshot.
 
         Args:
-            readings: A row a snapshot and a column a sensor; or long, as time, name and value.
-                With None, the snapshots are those of `profiles`, ahead of any reading.
-            every: Estimate at round multiples of this, such as `15min`, each time for the interval
-                that ends then. Without it, each distinct time is a snapshot.
+            readings: A row a snapshot and a column a sensor; long, as time, name and value; or a
+                meter export. With None, the snapshots are those of `profiles`, ahead of any
+                reading.
             profiles: Forecasts or billing data, laid out like readings, by load.
             smooth: Let neighbouring snapshots inform the switches, taps and capacitors.
-            skip_unknown: Pass over columns that are no sensor's, with a note.
+            options: How the readings are read: `every`, `timezone`, `stamps`, `columns`,
+                `skip_unknown`, `dayfirst`, `yearfirst`, `decimal` and `interval`.
         """
         if readings is None:
-            return self._ahead(_profiles(profiles, self.grid, skip_unknown))
-        notes: list[str] = []
-        params = self.params
-        timing = Timing.of(every, spread=params.stats.spread)
+            return self._ahead(_profiles(profiles, self.grid, **options))
         aligned = align(
-            readings,
-            params.sensors,
-            self.grid,
-            timing=timing,
-            skip_unknown=skip_unknown,
-            note=notes.append,
+            readings, self.params.sensors, self.grid, self.params.stats.spread, **options
         )
-        forecast = _profiles(profiles, self.grid, skip_unknown)
-        notes += aligned.notes + (forecast.notes if forecast else ())
+        forecast = _profiles(profiles, self.grid, **options)
+        notes = [*aligned.notes, *(forecast.notes if forecast else ())]
         time, estimate = self._estimate(aligned, smooth, forecast)
-        values = estimate.readings
-        values = (
-            values[:, np.argsort(params.calibration.wiring.source)]
-            if params.calibration.wiring
-            else values
-        )
-        if np.isnan(values[0]).any() and (silent := unread(values, self.params.sensors)):
-            notes.append(f"There are no readings of {listing(map(repr, silent))}.")
         if isinstance(engine := self.estimator.engines.trained, LearnedEngine):
             notes += engine.ciirl.runner.notes
-        if unread_dates(time):
-            notes.append(
-                "The times are text, so the rows were taken to be oldest first. "
-                "If they are not, give the times as dates, such as 2025-05-05 12:00."
-            )
         return Result(
             replace(estimate, notes=(*estimate.notes, *notes)) if notes else estimate, time
         )
@@ -224,7 +201,7 @@ class Model:
 
         A Series, a dict or a named tuple is matched by name.
         """
-        row = one_row(values, self.params.sensors, self.grid) * self._scale
+        row = self._one_row(values)[0][None] * self._scale
         return Snapshot(self.estimator.step(Batch(row)))
 
     def tracker(
@@ -273,6 +250,10 @@ class Model:
         write_records(self.params, path)
 
     @cached_property
+    def _one_row(self) -> OneRow:
+        return OneRow(self.params.sensors, self.grid)
+
+    @cached_property
     def estimator(self) -> Estimator:
         """The way in for gridinv's own tools. It is not part of the public interface."""
         return Estimator(self.params, self._device)
@@ -297,11 +278,9 @@ class Model:
         return time, estimate if isinstance(order, slice) else estimate.take(np.argsort(order))
 
 
-def _profiles(
-    table: pd.DataFrame | Profiles | None, grid: Grid, skip_unknown: bool = False
-) -> Profiles | None:
+def _profiles(table: pd.DataFrame | Profiles | None, grid: Grid, **options: Any) -> Profiles | None:
     if isinstance(table, pd.DataFrame):
-        return profiles_of(table, grid, skip_unknown)
+        return profiles_of(table, grid, **options)
     if table is None or isinstance(table, Profiles):
         return table
     raise OptionError(

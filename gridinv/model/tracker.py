@@ -1,24 +1,20 @@
 """Estimating live, with a memory of what the readings have shown."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from gridinv.atomic import whole
-from gridinv.errors import ModelError, ReadingError, listing
+from gridinv.errors import ModelError, listing
 from gridinv.inference import memory
 from gridinv.physics.arrays import Flags, Reals
-from gridinv.readings.align import is_word, one_row
-from gridinv.readings.names import Names
-from gridinv.readings.positions import Positions
+from gridinv.readings.align import OneRow
 from gridinv.readings.profiles import Profiles
-from gridinv.readings.timing.gather import seconds_of
+from gridinv.readings.times import seconds_of
 from gridinv.readings.timing.memory import Memory
 
 if TYPE_CHECKING:
@@ -40,8 +36,7 @@ class Tracker:
     ) -> None:
         params, self._profiles = model.params, profiles
         self.model, self._sensors = model, params.sensors
-        self._names, self._positions = Names(model.sensors), Positions(params.sensors, params.grid)
-        self._order, self._place = model.sensors, {name: k for k, name in enumerate(model.sensors)}
+        self._row = OneRow(params.sensors, params.grid)
         source, unit = params.recorded_as
         noise = np.maximum(params.stats.noise, [sensor.std_dev for sensor in params.sensors])
         back, scale = np.argsort(source), np.array([sensor.scale for sensor in params.sensors])
@@ -52,7 +47,7 @@ class Tracker:
             self._restore(path)
 
     def __repr__(self) -> str:
-        return f"<Tracker for {self.model.grid.name!r}: {len(self._order)} sensors>"
+        return f"<Tracker for {self.model.grid.name!r}: {len(self._sensors)} sensors>"
 
     def update(self, time: Any, readings: Any) -> "Snapshot":
         """Take the readings of one time, and estimate for that time.
@@ -62,7 +57,7 @@ class Tracker:
             readings: A dict or a Series of any of the sensors, or a value for each. A sensor that
                 is left out holds its last value. One that is NaN or None is missing this time.
         """
-        return self.advance(seconds_of(time), *self._row(readings), time=time)
+        return self.advance(seconds_of(time), *self._row(readings, watch=True), time=time)
 
     def advance(
         self,
@@ -119,40 +114,3 @@ class Tracker:
             if saved is None or (saved.shape, saved.dtype) != (array.shape, array.dtype):
                 raise ModelError(f"{path} is damaged: its array {name!r} is wrong. {_AFRESH}")
             array[...] = saved
-
-    def _row(self, readings: Any) -> tuple[Reals, Flags | None]:
-        """The values in the sensors' order, and which were given if not all were."""
-        if isinstance(readings, pd.Series) and readings.index.dtype.kind not in "iu":
-            readings = dict(zip(readings.index.tolist(), readings.tolist(), strict=True))
-        if not isinstance(readings, Mapping):
-            return one_row(readings, self._sensors, self.model.grid)[0], None
-        try:
-            found = np.fromiter(readings.values(), float, len(readings))
-            if tuple(readings) == self._order:
-                found[np.isinf(found)] = np.nan
-                return found, None
-            places = [self._place[name] for name in readings]
-        except (KeyError, TypeError, ValueError):
-            places = [self._find(name) for name in readings]
-            found = np.array([*map(self._number, places, readings.values())], dtype=float)
-        values, given = np.full(len(self._order), np.nan), np.zeros(len(self._order), dtype=bool)
-        values[places], given[places] = np.where(np.isinf(found), np.nan, found), True
-        return values, given
-
-    def _find(self, name: object) -> int:
-        if (place := self._names.find(name)) is None:
-            near = self._names.nearest(str(name))
-            hint = f"nearest is {near!r}" if near else f"sensors are {listing(self._order)}"
-            raise ReadingError(f"{name!r} is not a sensor's name. The {hint}.")
-        return place
-
-    def _number(self, sensor: int, value: Any) -> float:
-        try:
-            return np.nan if value is None or value is pd.NA else float(value)
-        except (TypeError, ValueError):
-            if isinstance(value, str) and is_word(value):
-                return self._positions.number(sensor, value)
-        raise ReadingError(
-            f"The reading {value!r} of {self._order[sensor]!r} is not a number. Correct it, or "
-            "give None."
-        )

@@ -69,7 +69,7 @@ QUANTITIES = {
     "p": Quantity("power", "real", {"MW": 1.0, "kW": 1e-3, "W": 1e-6}),
     "q": Quantity("power", "imaginary", {"Mvar": 1.0, "kvar": 1e-3, "var": 1e-6}),
     "i": Quantity("current", "magnitude", {"kA": 1.0, "A": 1e-3}),
-    "position": Quantity("position", "real", {"step": 1.0}),
+    "position": Quantity("position", "real", {"step": 1.0, "SPI": 1.0, "DPI": 1.0}),
     "ia": Quantity("current", "angle", _ANGLES),
 }
 """By `measurement_type`."""

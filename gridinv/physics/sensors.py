@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
 from math import sqrt
@@ -133,7 +133,9 @@ class Locator:
             )
         if sensor.quantity.is_position:
             return self._position(sensor)
-        found = self._find(sensor.element_type, sensor.element)
+        found = self.find(sensor.element_type, sensor.element)
+        if sensor.element_type == "customer":
+            return self._at_customer(sensor, found)
         element = None if sensor.element_type == "bus" else self._elements[found[0]]
         if element is None:
             return self._at_bus(sensor, found)
@@ -185,8 +187,33 @@ class Locator:
                 currents.setdefault(node, []).extend(zip(branch.nodes, row.tolist(), strict=True))
         return currents
 
-    def _find(self, kind: str, element: Label) -> list[int]:
-        key = _key(element)
+    def plant_at(self, sensor: Sensor) -> list[int]:
+        """The places in `Grid.loads` of the plant behind the meter of a load's customer."""
+        if sensor.element_type not in ("load", "customer"):
+            return []
+        return self._plant[self.grid.loads[self.find("load", sensor.element)[0]].index]
+
+    @cached_property
+    def _plant(self) -> dict[Label, list[int]]:
+        """By the index of a load. Of several at its bus, plant goes to one whose name is in its
+        own, or else to the first on its phase: the voltages are the same either way."""
+        grid, found = self.grid, defaultdict[Label, list[int]](list)
+        loads = defaultdict[Label, list[Load]](list)
+        for load in grid.loads:
+            loads[grid.nodes[max(load.port)].bus] += [load] * (load.kind == "load")
+        for k, plant in enumerate(grid.loads):
+            there = loads[grid.nodes[max(plant.port)].bus]
+            if there and plant.kind in ("sgen", "gen", "pvsystem", "generator", "storage"):
+                name, node = _key(plant.name), plant.port[0]
+                ranks = [
+                    (len(own.name) * (_key(own.name) in name), node in own.port) for own in there
+                ]
+                found[there[ranks.index(max(ranks))].index].append(k)
+        return found
+
+    def find(self, kind: str, element: Label) -> list[int]:
+        """The nodes of a bus, or the places of an element among loads, sources and branches."""
+        kind, key = "load" if kind == "customer" else kind, _key(element)
         if (kind, key) in self._by_index:
             return self._by_index[kind, key]
         indices = sorted(self._by_name.get((kind, key), ())) if key else []
@@ -254,6 +281,8 @@ class Locator:
         if not sensor.phase and (total or len(nodes) == 1):
             return nodes
         where = f"{sensor.element_type} {sensor.element!r}"
+        if "" in by_phase and sensor.quantity.is_voltmeter and sensor.phase in ("a", "b", "c"):
+            return nodes  # in a balanced grid, each phase has the same voltage to neutral
         if "" in by_phase:
             raise SensorError(f"{where} has no phases, as the grid is balanced. Leave phase empty.")
         wanted = [sensor.phase] if sensor.phase in by_phase else list(sensor.phase)
@@ -299,13 +328,28 @@ class Locator:
         }
         return self._with_loads(sensor, fed, loads)
 
-    def _at_loads(self, sensor: Sensor, loads: list[int]) -> View:
+    def _at_customer(self, sensor: Sensor, loads: list[int]) -> View:
+        """As at a load, less the plant behind its meter. A phase is read to its own neutral."""
+        grid, plant = self.grid, self.plant_at(sensor)
+
+        def on_phase(k: int) -> bool:
+            ends = [grid.nodes[node].phase for node in grid.loads[k].port if node != GROUND]
+            return ends in ([sensor.phase], [sensor.phase, "n"])
+
+        if sensor.phase and (own := list(filter(on_phase, loads))):
+            loads, plant, sensor = own, list(filter(on_phase, plant)), replace(sensor, phase="")
+        if sensor.quantity.is_power:
+            ends = [node for k in loads + plant for node in grid.loads[k].port if node != GROUND]
+            return self._with_loads(sensor, {n: [] for n in ends}, [(k, 1) for k in loads + plant])
+        return self._at_loads(sensor, loads, plant)
+
+    def _at_loads(self, sensor: Sensor, loads: list[int], plant: Sequence[int] = ()) -> View:
         ends = [node for k in loads for node in self.grid.loads[k].port if node != GROUND]
         if len(loads) == 1 and not sensor.phase and len(ends) == 2:  # a line-to-line load
             pair = "".join(self.grid.nodes[node].phase for node in ends)
             phase = {"voltage": pair, "current": pair[0]}.get(sensor.quantity.signal, "")
             sensor = Sensor(**{**vars(sensor), "phase": phase})
-        signed = [(k, self.grid.loads[k].sign) for k in loads]
+        signed = [(k, self.grid.loads[k].sign) for k in loads] + [(k, 1) for k in plant]
         return self._with_loads(sensor, {node: [] for node in ends}, signed)
 
     def _with_loads(

@@ -1,4 +1,4 @@
-"""Matching the names in a table of readings to sensors and to their roles."""
+"""Matching the names in a table of readings to sensors, and telling of those that match none."""
 
 import re
 from collections import Counter
@@ -7,38 +7,14 @@ from copy import copy
 from difflib import get_close_matches
 from typing import Self
 
-ROLES = {
-    **dict.fromkeys(("time", "timestamp", "datetime", "ts", "localtime", "timeutc"), "time"),
-    "date": "date",
-    **dict.fromkeys(("name", "sensor", "sensorname", "tag", "tagname", "point"), "name"),
-    **dict.fromkeys(("value", "reading"), "value"),
-    **dict.fromkeys(("quality", "qualityflag", "flag", "status"), "quality"),
-    **dict.fromkeys(("unit", "units", "uom"), "unit"),
-}
-"""The role of each header that is no sensor's name, by its `bare` form."""
+from gridinv.errors import listing
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_EXPLAINED = 3  # names that get a sentence each; a search for the nearest is slow
+SKIP = "with --skip-unknown (skip_unknown=True)"
 
 
-def bare(header: object) -> str:
-    """A header without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", str(header).casefold())
-
-
-def role_of(header: object) -> str | None:
-    """A header's role. Any with the word time or date has that one: `IsoDatetime`, `read_date`."""
-    if bare(header) in ROLES:
-        return ROLES[bare(header)]
-    words = [word.lower() for word in _WORD.findall(str(header))]
-    if "zone" in words:
-        return None
-    if any(word == "time" or word.endswith(("datetime", "timestamp")) for word in words):
-        return "time"
-    return "date" if "date" in words else None
-
-
-def _folded(name: object) -> str:
-    return "_".join(str(name).casefold().split())
+def folded(name: object) -> str:
+    return re.sub(r"[\s._]+", "_", str(name).strip().casefold())
 
 
 class Names:
@@ -51,10 +27,11 @@ class Names:
     def __init__(self, names: Sequence[str]) -> None:
         self.all, self.meter = names, ""
         self._exact = {name: k for k, name in enumerate(names)}
-        counts = Counter(map(_folded, names))
-        self._loose = {_folded(n): k for k, n in enumerate(names) if counts[_folded(n)] == 1}
-        parts = [name.rpartition(".") for name in self._loose if "." in name]
-        self._meters, self._channels = {part[0] for part in parts}, {part[2] for part in parts}
+        loose = list(map(folded, names))
+        counts = Counter(loose)
+        self._loose = {name: k for k, name in enumerate(loose) if counts[name] == 1}
+        parts = [name.rpartition(".") for name in names if "." in name]
+        self.meters, self._channels = ({folded(part[k]) for part in parts} for k in (0, 2))
 
     def within(self, meter: str) -> Self:
         """The names as the file `meter` has them: `v1` is also the sensor `meter.v1`."""
@@ -68,36 +45,57 @@ class Names:
         for spelling in spellings:
             if spelling in self._exact:
                 return self._exact[spelling]
-        return next((self._loose[s] for s in map(_folded, spellings) if s in self._loose), None)
+        return next((self._loose[s] for s in map(folded, spellings) if s in self._loose), None)
 
-    def in_full(self, names: Sequence[object]) -> list[str]:
-        """The names that the sensor table would need for these, which are of one file."""
-        is_meter = _folded(self.meter) in self._meters or any(
-            _folded(name) in self._channels for name in names
-        )
+    def is_channel(self, name: str) -> bool:
+        """Whether some sensor's name is a meter's, a dot and this."""
+        return folded(name) in self._channels
+
+    def in_full(self, name: str, others: Sequence[str] = ()) -> str:
+        """The name that the sensor table would need for this, which is in a file with `others`."""
+        is_meter = folded(self.meter) in self.meters or any(map(self.is_channel, (name, *others)))
         prefix = f"{self.meter}." if self.meter and is_meter else ""
-        return [prefix + str(name).removeprefix(prefix) for name in names]
+        return prefix + name.removeprefix(prefix)
 
-    def nearest(self, name: str) -> str | None:
-        near = get_close_matches(_folded(name), self._loose, n=1, cutoff=0.4)
-        return self.all[self._loose[near[0]]] if near else None
+    def hint(self, name: str, what: str = "sensors") -> str:
+        near = get_close_matches(folded(name), self._loose, n=1, cutoff=0.4)
+        if near:
+            return f"The nearest is {self.all[self._loose[near[0]]]!r}."
+        return f"The {what} are {listing(self.all)}."
 
-    def roles(self, headers: Sequence[str], loosely: bool) -> dict[str, int]:
-        """The column that has each role. `name` and `value` are both there if the table is long.
 
-        If no column is plainly the time, `loosely` takes the first that `role_of` allows.
-        """
-        roles: dict[str, int] = {}
-        free = [k for k, header in enumerate(headers) if self.find(header) is None]
-        for column in free:
-            if bare(headers[column]) in ROLES:
-                roles.setdefault(ROLES[bare(headers[column])], column)
-        if loosely and "time" not in roles:
-            for column in free:
-                if (role := role_of(headers[column])) in ("time", "date"):
-                    roles.setdefault(role, column)
-        if "date" in roles and "time" not in roles:
-            roles["time"] = roles.pop("date")
-        if "name" in roles and "value" in roles:
-            return roles
-        return {role: roles[role] for role in ("time", "date", "quality") if role in roles}
+class UnknownNames:
+    """Gathers the names that are no sensor's over all files, to be told once.
+
+    Args:
+        what: What the known names are of.
+        remedy: What else to do about one than to rename it or pass over it.
+
+    Attributes:
+        found: What each heads, `column` or `name`, and its first file.
+        files: The files that have no sensor's column at all.
+    """
+
+    def __init__(
+        self, names: Names, what: str = "sensor", remedy: str = "add {} to the sensor table"
+    ) -> None:
+        self._names, self._what, self._remedy = names, what, remedy
+        self.found: dict[str, tuple[str, str]] = {}
+        self.files: list[str] = []
+
+    def problems(self) -> list[str]:
+        names = list(self.found)
+        many = len(names) > _EXPLAINED
+        it, others = ("them", f" Nor are these: {listing(names[1:])}.") if many else ("it", "")
+        remedy = f"Rename {it}, {self._remedy.format(it)}, or pass over {it} {SKIP}."
+        return [f"{self._explained(n)}{others} {remedy}" for n in (names[:1] if many else names)]
+
+    def notes(self) -> list[str]:
+        files = f" Nothing is read from {listing(self.files, 4)}." if self.files else ""
+        note = f"These are not {self._what}s, and were passed over: {listing(self.found)}.{files}"
+        return [note] if self.found else []
+
+    def _explained(self, name: str) -> str:
+        noun, file = self.found[name]
+        where, hint = f"{file}: " if file else "", self._names.hint(name, f"{self._what}s")
+        return f"{where}The {noun} {name[:80]!r} is not a {self._what}'s name. {hint}"

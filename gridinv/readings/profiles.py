@@ -3,25 +3,30 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gridinv import limits
 from gridinv.errors import ReadingError, listing
-from gridinv.physics.arrays import Indices, Phasors, Reals, complex_of
+from gridinv.physics.arrays import Phasors, Reals, complex_of
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
-from gridinv.readings.align import parsed
-from gridinv.readings.long import Pivot
+from gridinv.readings.channels import UNKNOWN, Channels
+from gridinv.readings.intake import Intake, Tables, located, of_frame
+from gridinv.readings.names import Names, UnknownNames
+from gridinv.readings.options import ReadOptions
+from gridinv.readings.parsing.layout import name_and_unit
 from gridinv.readings.times import as_dates
+from gridinv.readings.timing.reports import Reports
 from gridinv.readings.units import ENERGIES, unit_named
-from gridinv.readings.unknown import UnknownNames
 
 _COARSE_S = 23 * 3600  # a day, even when the clocks go forward
 _GAP = 1.5  # times the usual step
 # Beyond this many times the filed sizes, either way, the unit is wrong.
 _WRONG_UNIT = 100.0
+_OPTIONS = ("dayfirst", "yearfirst", "decimal", "skip_unknown")
 
 
 class _Series(NamedTuple):
@@ -86,30 +91,13 @@ class Profiles:
         return complex_of(*parts)
 
 
-class _UnknownLoads(UnknownNames):
-    def problems(self) -> list[str]:
-        if not (names := list(self._found)):
-            return []
-        near = self._names.nearest(names[0]) or self._names.all[0]
-        others = f" Nor are these: {listing(names[1:])}." if names[1:] else ""
-        return [
-            f"Profile {names[0][:80]!r} is no load's name, such as {near!r}.{others} Loads with "
-            "no name, or the same one, go by kind and index, as in 'load.3'. Rename or remove "
-            "such profiles, or pass over them with --skip-unknown (skip_unknown=True)."
-        ]
-
-    def notes(self) -> list[str]:
-        note = f"These profiles are no load's, and were passed over: {listing(self._found)}."
-        return [note] if self._found else []
-
-
-class Customers(Pivot):
+class _Loads(Channels):
     """Lets the readers of readings take profiles: each name of a load stands in for a sensor.
 
     A load goes by its name or as `kind.index`, with `.q` for Q.
     """
 
-    def __init__(self, grid: Grid, skip_unknown: bool = False) -> None:
+    def __init__(self, grid: Grid) -> None:
         elements: dict[str, list[int]] = {}
         for k, load in enumerate(grid.loads):
             elements.setdefault(f"{load.kind}.{load.index}", []).append(k)
@@ -124,13 +112,15 @@ class Customers(Pivot):
             for suffix, kind in ((".p", "p"), (".q", "q"), ("", "p"))
             for name, key in spellings.items()
         }
-        super().__init__(sorted(columns.values(), key=_plain_first), grid, skip_unknown)
-        self.unknown = _UnknownLoads(self.names, skip_unknown)
-        self._grid, self._elements = grid, elements
+        super().__init__(sorted(columns.values(), key=_plain_first), grid)
+        self.unknown = UnknownNames(self.names, "load", "call {} by kind and index as in 'load.3'")
+        self._network, self._elements = grid, elements
         self._energy: dict[int, bool] = {}  # of the columns that have been given a unit
 
-    def refuse(self, problems: Sequence[str]) -> None:
-        super().refuse([text.replace("hold sensor", "hold the profile") for text in problems])
+    def find(self, name: str, label: str, unit: str, names: Names) -> tuple[int, float]:
+        name, named = name_and_unit(name, names)
+        sensor, unit = names.find(name), unit or name_and_unit(label, names)[1] or named
+        return (UNKNOWN, 1) if sensor is None else (sensor, self.gain(sensor, unit) if unit else 1)
 
     def gain(self, sensor: int, text: str) -> float:
         """To MW or MWh, and their reactive twins."""
@@ -145,21 +135,19 @@ class Customers(Pivot):
             raise ReadingError(f"Profile {own.name!r} has powers and energies. Keep to one.")
         return factors[ENERGIES.get(unit, unit)]
 
-    def profiles(
-        self, time: pd.Index, values: Reals, found: Indices, notes: Sequence[str] = ()
-    ) -> Profiles:
-        """`found` is the sensor of each column of `values` or, if it has none, of each value."""
-        if (dates := as_dates(time)) is None or dates.hasnans or dates.empty:
+    def profiles(self, time: pd.Index, reports: Reports, notes: Sequence[str]) -> Profiles:
+        if (dates := as_dates(time)) is None or dates.hasnans:
             raise ReadingError(
                 "The profiles need a column `time` with a date in every row, such as "
                 "2025-05-05 12:00. A single row holds at all times."
             )
-        at = _seconds(dates)
-        rows = pd.Series(found).groupby(found).indices
+        at, values = (
+            _seconds(dates)[reports.time],
+            np.where(np.isinf(reports.value), np.nan, reports.value),
+        )
         series: dict[tuple[object, str], tuple[str, _Series]] = {}
-        for k, own in rows.items():
-            sensor = self.sensors[k]
-            cells = (at[own], values[own]) if values.ndim == 1 else (at, values[:, own[0]])
+        for k, own in pd.Series(at).groupby(reports.sensor).indices.items():
+            sensor, cells = self.sensors[k], (at[own], values[own])
             if np.isfinite(cells[1]).any():
                 key, new = (sensor.element, sensor.measurement_type), self._series(k, *cells)
                 if (first := series.setdefault(key, (sensor.name, new))[0]) != sensor.name:
@@ -170,7 +158,7 @@ class Customers(Pivot):
         self._check_size([own for own in kept if not own.reactive])
         coarse = all(own.step >= _COARSE_S for own in kept)
         times = dates.unique().sort_values()
-        return Profiles(self._grid, kept, times, coarse, (*notes, *self.unknown.notes()))
+        return Profiles(self._network, kept, times, coarse, tuple(notes))
 
     def _series(self, sensor: int, seconds: Reals, values: Reals) -> _Series:
         """Values at one time are averaged, as those of an hour that the clocks go through twice."""
@@ -192,7 +180,7 @@ class Customers(Pivot):
     def _check_size(self, active: Sequence[_Series]) -> None:
         if not active:
             raise ReadingError("The profiles give no load's active power. Add that.")
-        filed = sum(abs(self._grid.loads[k].base) for own in active for k in own.loads)
+        filed = sum(abs(self._network.loads[k].base) for own in active for k in own.loads)
         peak = sum(np.abs(own.values).max() for own in active)
         if filed and peak and not 1 / _WRONG_UNIT < peak / filed < _WRONG_UNIT:
             taken = "Check their unit" if self._energy else "They were taken as MW. Give their unit"
@@ -202,11 +190,24 @@ class Customers(Pivot):
             )
 
 
-def profiles_of(frame: pd.DataFrame, grid: Grid, skip_unknown: bool = False) -> Profiles:
-    """From a wide table with a column a load, or a long one of time, name and value."""
-    customers = Customers(grid, skip_unknown)
-    time, values, found, _ = parsed(frame, customers.sensors, grid, pivot=customers)
-    return customers.profiles(time, values, found)
+def profiles_of(table: pd.DataFrame | Tables, grid: Grid, **options: Any) -> Profiles:
+    """From a table that is laid out like readings, with loads in place of sensors.
+
+    Of the options of `ReadOptions.of`, those for dates, numbers and unknown names apply.
+    """
+    loads, tables = _Loads(grid), of_frame(table) if isinstance(table, pd.DataFrame) else table
+    own = {name: options[name] for name in _OPTIONS if name in options}
+    intake = Intake(tables, loads, ReadOptions.of(**own))
+    times, parts, count = list[pd.Index](), list[Reports](), 0
+    for rows in intake:
+        times.append(intake.axis.index(rows.time) if rows.labels is None else rows.labels)
+        parts.append(rows._replace(time=count + np.arange(len(rows.time))).reports(gaps=True))
+        count += len(rows.time)
+        limits.VALUES.check(3 * count * rows.values.shape[1], "The table of profiles")
+    intake.notes.empty = 0  # an empty cell is no fault here
+    notes = [f"In the profiles: {note}" for note in intake.sentences()]
+    with located(next(iter(tables))):
+        return loads.profiles(times[0].append(times[1:]), Reports.joined(parts), notes)
 
 
 def _plain_first(sensor: Sensor) -> bool:

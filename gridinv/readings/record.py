@@ -72,10 +72,8 @@ def joined(parts: Sequence[Readings]) -> Readings:
             [np.zeros(p.values.shape, kind) if a is None else a for a, p in pairs]
         )
 
+    if len(parts) == 1:
+        return replace(parts[0], notes=())
     values = np.concatenate([part.values for part in parts])
-    time = appended([part.time for part in parts])
+    time = parts[0].time.append([part.time for part in parts[1:]])
     return Readings(time, values, stacked("doubt", float), stacked("held", bool))
-
-
-def appended(times: Sequence[pd.Index]) -> pd.Index:
-    return times[0].append(list(times[1:]))

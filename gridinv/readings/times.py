@@ -1,12 +1,16 @@
 """What the estimator takes from the snapshots' times, which may also be mere labels."""
 
 import re
+from datetime import datetime, timedelta
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 
+from gridinv.errors import ReadingError
 from gridinv.physics.arrays import Indices, Reals
-from gridinv.readings.clock import AmbiguousDateError, Clock, kind_of, shows_dayfirst
+from gridinv.readings.parsing.clock import dates_of, kind_of
+from gridinv.readings.timing.reports import SECOND
 
 CLOCKS_GO_BACK = np.timedelta64(1, "h")
 """How far local time may step back among snapshots that are in order."""
@@ -49,6 +53,31 @@ def seconds(time: pd.Index) -> Reals | None:
     return (dates.values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
+def seconds_of(time: object) -> float:
+    """One time as `seconds` has it. A number is seconds."""
+    found = time.to_timestamp() if isinstance(time, pd.Period) else time
+    if isinstance(time, str):
+        text = time.strip()
+        try:
+            found = float(text) if "-" not in text[1:] else datetime.fromisoformat(text)
+        except ValueError:
+            found = None if (dates := as_dates(pd.Index([text]))) is None else dates[0]
+    elif isinstance(time, np.datetime64 | np.timedelta64):
+        found = pd.Index([time])[0]
+    if isinstance(found, pd.Timestamp):
+        return found.value / SECOND
+    if isinstance(found, datetime) and found is not pd.NaT:
+        return found.timestamp() if found.tzinfo else (found - datetime(1970, 1, 1)).total_seconds()
+    if isinstance(found, timedelta):
+        return found.total_seconds()
+    if isinstance(found, Real) and np.isfinite(float(found)):
+        return float(found)
+    raise ReadingError(
+        f"{time!r} is not a time that can be read. Give a datetime, text such as "
+        "2024-01-31 13:15, or a number of seconds."
+    )
+
+
 def unread_dates(time: pd.Index) -> bool:
     """Whether several times are text that looks like dates, and whose order is not known."""
     if len(time) < 2 or time.inferred_type != "string":
@@ -76,12 +105,8 @@ def _from_text(time: pd.Index) -> pd.DatetimeIndex | None:
     if time.empty or time.hasnans or kind_of(time[0].strip()) != "date":
         return None
     codes, distinct = pd.factorize(time)
-    texts = [text.strip() for text in distinct.tolist()]
-    try:
-        dates, good = Clock(lambda: shows_dayfirst(texts)).read(texts)
-    except AmbiguousDateError:
-        return None
-    return as_dates(dates[codes]) if good.all() else None
+    dates = dates_of([text.strip() for text in distinct.tolist()])
+    return None if dates is None else dates[codes]
 
 
 def _advances(dates: np.ndarray) -> bool:

@@ -21,6 +21,8 @@ _SPELLINGS = {
     **dict.fromkeys(("radian", "radians"), "rad"),
     **dict.fromkeys(("volt", "volts"), "V"),
     **dict.fromkeys(("amp", "amps"), "A"),
+    **dict.fromkeys(("doublepoint", "doublebit"), "DPI"),
+    "singlepoint": "SPI",
     "perunit": "pu",
     "percent": "%",
 }
@@ -43,8 +45,10 @@ def unit_of(sensor: Sensor) -> str:
     return sensor.unit or next(iter(sensor.quantity.units))
 
 
-def unit_scale(sensor: Sensor, text: str, locator: Locator | None) -> float:
-    """The factor from the unit `text` to pandapower's, for this sensor."""
+def unit_scale(
+    sensor: Sensor, text: str, locator: Locator | None, nominal_v: float | None = None
+) -> float:
+    """The factor from the unit `text` to pandapower's. With no grid, `nominal_v` is 1 pu."""
     factors, unit = sensor.quantity.units | _energies(sensor), unit_named(text)
     if not sensor.interval and ENERGIES.get(unit or "") in factors:
         raise SensorError(
@@ -59,12 +63,16 @@ def unit_scale(sensor: Sensor, text: str, locator: Locator | None) -> float:
     if unit not in _ABSOLUTE:
         return factors[unit]
     if locator is None:
+        if nominal_v:
+            return factors[unit] * 1000 / nominal_v
         if sensor.unit in _ABSOLUTE:
             return sensor.scale * (factors[unit] / factors[sensor.unit])
         raise SensorError(f"unit {text!r} needs the grid's voltage. Set it in the sensor table.")
     view = locator.view(sensor)
     span = locator.span(*(node for node, _ in view.phasor)) if len(view.phasor) == 2 else 1.0
-    return factors[unit] / (locator.grid.nodes[view.node].base_kv * span)
+    node = locator.grid.nodes[view.node]
+    span /= 3**0.5 if sensor.phase and not node.phase else 1  # to neutral, on a balanced grid
+    return factors[unit] / (node.base_kv * span)
 
 
 def _energies(sensor: Sensor) -> dict[str, float]:

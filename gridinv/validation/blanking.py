@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,6 @@ from gridinv.model.model import Model
 from gridinv.model.result import Result
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.pipeline import block_rows
-from gridinv.readings.timing.reports import Span
 from gridinv.validation.recording import Recording
 from gridinv.validation.regression import Regression
 from gridinv.validation.voltmeters import Voltmeters, require_voltmeter
@@ -33,9 +33,8 @@ def validate(
     readings: ReadingSource,
     *,
     history: ReadingSource | None = None,
-    skip_unknown: bool = False,
-    every: Span | None = None,
     progress: Callable[[float], None] | None = None,
+    **options: Any,
 ) -> pd.DataFrame:
     """Blank each voltmeter in turn, and compare the estimate with what the meter recorded.
 
@@ -43,15 +42,15 @@ def validate(
         readings: A table, or files and folders, from other days than the model's history.
         history: What the regression learns from: best the model's own history. Without it, each
             half of the readings is predicted from the other.
-        every: Gather both into snapshots this far apart, as `Model.estimate` does.
         progress: Is called with the share done, from 0 to 1.
+        options: How both are read, as in `Model.estimate`.
 
     Returns:
         A row for each bus with a voltmeter. `attrs["notes"]` says what was sampled or left out.
     """
     require_voltmeter(model.params.sensors)
     meters, notes = Voltmeters(model.params), list[str]()
-    now, past = _recordings(model, readings, history, skip_unknown, notes, every)
+    now, past = _recordings(model, readings, history, notes, **options)
     rows = int(np.clip(_READINGS // len(model.sensors), _FEWEST_ROWS, _MOST_ROWS))
     if len(now) > rows:
         notes.append(f"{rows:,} of the {len(now):,} snapshots were used, spread through them all.")
@@ -87,8 +86,7 @@ def blanked(
     readings: ReadingSource,
     groups: Sequence[Sequence[str]],
     history: ReadingSource | None = None,
-    *,
-    skip_unknown: bool = False,
+    **options: Any,
 ) -> pd.DataFrame:
     """As `validate`, on every snapshot, for these groups of voltage sensors. A row a sensor."""
     params, notes = model.params, list[str]()
@@ -98,7 +96,7 @@ def blanked(
         raise SensorError(f"{listing(wrong)} cannot be blanked. Use some of {listing(place)}.")
     if not groups or not all(map(len, groups)):
         raise SensorError("There is nothing to blank. Give groups of one or more sensors' names.")
-    now, past = _recordings(model, readings, history, skip_unknown, notes)
+    now, past = _recordings(model, readings, history, notes, **options)
     columns = [np.array([place[name] for name in group], dtype=int) for group in groups]
     table = _compare(model, meters, now, past, columns, None)
     table.index = pd.Index(names[table.index], name="sensor")
@@ -123,15 +121,14 @@ def _recordings(
     model: Model,
     readings: ReadingSource,
     history: ReadingSource | None,
-    skip_unknown: bool,
     notes: list[str],
-    every: Span | None = None,
+    **options: Any,
 ) -> tuple[Recording, Recording | None]:
-    now = Recording.read(model, readings, skip_unknown, notes, every)
+    now = Recording.read(model, readings, notes, **options)
     if history is None:
         notes.append("With no history, the regression learned each half from the other half.")
         return now, None
-    past = Recording.read(model, history, skip_unknown, [], every)
+    past = Recording.read(model, history, [], **options)
     if shared := now.shared_with(past):
         notes.append(
             f"{shared:,} of the {len(now):,} snapshots are in the history too, so the errors look "

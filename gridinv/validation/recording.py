@@ -1,6 +1,7 @@
 """Recorded readings, made ready for a comparison."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,6 @@ from gridinv.inference.step import Context
 from gridinv.model.model import Model
 from gridinv.physics.arrays import Flags, Indices, Reals
 from gridinv.readings.times import seconds, time_order
-from gridinv.readings.timing.reports import Span
 
 
 @dataclass(frozen=True)
@@ -32,17 +32,10 @@ class Recording:
 
     @classmethod
     def read(
-        cls,
-        model: Model,
-        source: ReadingSource,
-        skip_unknown: bool,
-        notes: list[str],
-        every: Span | None = None,
+        cls, model: Model, source: ReadingSource, notes: list[str], **options: Any
     ) -> "Recording":
         params = model.params
-        time, values = load_readings(
-            source, params.sensors, params.grid, skip_unknown, notes, every
-        )
+        time, values = load_readings(source, params.sensors, params.grid, notes, **options)
         if not len(values):
             raise ReadingError("The readings have no rows. Give at least one snapshot.")
         order = time_order(time)

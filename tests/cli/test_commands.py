@@ -219,7 +219,7 @@ def test_a_stream_survives_a_byte_that_is_not_utf8(run, toy_day):
     readings = toy_day.readings.head(3).astype(object)
     readings.iloc[1, 1] = "Störung"
     done = run(f"{TOY} -", stdin=readings.to_csv().encode("latin-1"))
-    assert list(table(done.stdout).status) == ["ok"] * 21 and "row 3" in done.stderr
+    assert list(table(done.stdout).status) == ["ok"] * 21 and "rung'" in done.stderr
     assert "UTF-8" in run(f"{TOY} -", stdin=readings.to_csv().encode("utf-16"), status=2).stderr
 
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 from gridinv.errors import ReadingError
 from gridinv.physics.sensors import Sensor
-from gridinv.readings.align import align, unread
+from gridinv.readings.align import align
 
 NAN = np.nan
 SENSORS = (
@@ -41,7 +41,7 @@ def test_frames_become_pandapowers_units(frame):
     times, values = aligned.time, aligned.values
     assert (times.name, list(times)) == ("time", [10, 20])
     assert_array_equal(values, [[1, 0.5, NAN], [NAN, 0.25, NAN]])
-    assert unread(values, SENSORS) == ["q0"]
+    assert "There are no readings of 'q0'." in aligned.notes
     pd.testing.assert_frame_equal(frame, before)
 
 
@@ -50,9 +50,8 @@ def test_frames_become_pandapowers_units(frame):
     [
         (WIDE.rename(columns={"v1": "v_1"}), "nearest is 'v1'"),
         (WIDE[["v1", "v1"]], "2 columns"),
-        (WIDE[["time", "time", "v1"]], "'time'"),
         (WIDE.assign(v1=["1.0o2", "1"]), "'1.0o2'"),
-        (WIDE[["time"]], "no sensor"),
+        (WIDE[["time"]], "header must be"),
         (WIDE.to_numpy(), "DataFrame"),
     ],
 )

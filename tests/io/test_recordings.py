@@ -1,6 +1,5 @@
 """Readings in folders and in many files."""
 
-import io
 import tracemalloc
 
 import numpy as np
@@ -10,11 +9,11 @@ from numpy.testing import assert_array_equal
 
 from gridinv.checks.inputs import salvage_readings
 from gridinv.errors import ReadingError
-from gridinv.io import join
-from gridinv.io.live import Lines
 from gridinv.io.readings import iter_readings, read_readings, reading_files
 from gridinv.physics.sensors import Sensor
 from gridinv.readings.align import align
+from gridinv.readings.timing import ordering
+from tests.io.streams import streamed
 from tests.toy import toy_grid
 
 NAN = np.nan
@@ -73,7 +72,8 @@ TIMES = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("step", [7, 53])
 def test_files_join_to_the_table_that_they_were_cut_from(folder, monkeypatch, layout, times, step):
-    monkeypatch.setattr(join, "_RUN_ROWS", (step, step))
+    for name, size in {"_RUN": 3 * step, "_PAGE": step, "_PAGES_AT_ONCE": 2}.items():
+        monkeypatch.setattr(ordering, name, size)
     expected = recorded(TIMES[times])
     path = folder({f"{k}.csv": part.to_csv() for k, part in LAYOUTS[layout](expected).items()})
     blocks = list(iter_readings(path, SENSORS, rows=128))
@@ -111,7 +111,7 @@ def test_gaps_and_other_files_are_told_once(folder):
     )
     readings = read_readings(path, SENSORS, skip_unknown=True)
     assert_array_equal(readings.frame, [[1, NAN, NAN, NAN], [2, NAN, 3, 4]])
-    words, others, empty, unknown, silent = readings.notes
+    words, empty, unknown, others, silent = readings.notes
     assert silent.endswith("no readings: a.p.")
     assert "2 × 'Bad'" in words and "b.csv" in empty and "blank.csv" in empty
     assert all(name in others for name in (".old", "b.xls", "README.txt"))
@@ -121,9 +121,9 @@ def test_gaps_and_other_files_are_told_once(folder):
     assert files == sorted(path.glob("[12]/*")) == reading_files(path)
 
     faults = []
-    found = salvage_readings(path, SENSORS, [], toy_grid(), faults, None, None, skip_unknown=True)
-    assert (faults, list(found.notes)) == ([], [words, others, empty, unknown])
-    found = salvage_readings(path, SENSORS, [], toy_grid(), faults, None, None)
+    found = salvage_readings(path, SENSORS, [], toy_grid(), faults, skip_unknown=True)
+    assert (faults, list(found.notes)) == ([], [words, empty, others, unknown])
+    found = salvage_readings(path, SENSORS, [], toy_grid(), faults)
     assert_array_equal(found.values, readings.frame)
     assert len(faults) == 1 and "--skip-unknown" in faults[0]
 
@@ -147,13 +147,13 @@ def test_frames_and_streams_skip_unknown_names_too(long):
     given, notes = frame.melt("time", var_name="name") if long else frame, []
     with pytest.raises(ReadingError, match=r"'door'.*skip_unknown=True"):
         align(given, SENSORS[:1])
-    assert_array_equal(
-        align(given, SENSORS[:1], skip_unknown=True, note=notes.append).values.T, [[1, 2]]
-    )
-    stream = io.StringIO(frame.to_csv(index=False))
-    rows = iter(Lines(stream, SENSORS[:1], skip_unknown=True, note=notes.append))
+    found = align(given, SENSORS[:1], skip_unknown=True)
+    assert_array_equal(found.values.T, [[1, 2]])
+    stream = frame.to_csv(index=False)
+    rows = iter(streamed(stream, SENSORS[:1], skip_unknown=True, notes=notes))
     assert [values[0] for _, values in rows] == [1, 2]
-    assert notes == ["These are not sensors, and were passed over: door."] * 2
+    note = "These are not sensors, and were passed over: door."
+    assert [*found.notes, *notes] == [note, f"Standard input: {note}"]
 
 
 def test_a_reading_that_two_files_give_differently_is_averaged_and_told(folder):
@@ -176,7 +176,7 @@ def test_the_order_of_day_and_month_comes_from_any_file(folder):
     [
         (f"time,v\n{A}Z,1\n", ["with a zone", "a.csv"]),
         ("time,v\n17,1\n", ["numbers", "a.csv"]),
-        ("time,v\nnoon,1\n", ["'noon' is not a date"]),
+        ("time,v\nnoon,1\n", ["are labels", "a.csv"]),
         ("v,p\n1,1\n", ["no time column"]),
         (f"time,v\n{A},1.0o2\n", ["row 2", "'1.0o2'"]),
         (f"time,a.v\n{A},7\n{B},8\n", ["most of its readings", "'a.v' is 1 in", "a.csv"]),
@@ -204,7 +204,8 @@ def test_a_folder_without_readings_is_refused(folder, files, part):
 
 
 def test_memory_does_not_grow_with_the_days(tmp_path, monkeypatch):
-    monkeypatch.setattr(join, "_RUN_ROWS", (500, 500))
+    for name, size in {"_RUN": 50_000, "_PAGES_AT_ONCE": 4}.items():
+        monkeypatch.setattr(ordering, name, size)
     sensors = [Sensor(f"s{k}", "v", "bus", 1, 0.002) for k in range(100)]
     times = pd.date_range("2024-01-01", periods=16 * 500, freq="min", name="time")
     for k in range(16):

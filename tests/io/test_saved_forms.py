@@ -14,13 +14,13 @@ from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 
 from gridinv.checks.inputs import salvage_readings
 from gridinv.errors import ReadingError
-from gridinv.io.live import Lines
 from gridinv.io.parsing import tables
 from gridinv.io.readings import iter_readings, read_readings
 from gridinv.io.sensors import read_sensors
 from gridinv.physics.sensors import Sensor
 from gridinv.readings.align import align
 from gridinv.readings.times import seconds
+from tests.io.streams import streamed
 from tests.toy import toy_grid
 
 NAN = np.nan
@@ -36,7 +36,7 @@ def from_file(tmp_path, text):
 
 
 def from_stream(tmp_path, text):
-    times, values = zip(*Lines(io.StringIO(text), SENSORS, note=print), strict=True)
+    times, values = zip(*streamed(io.BytesIO(text.encode()), SENSORS), strict=True)
     return pd.Index(times), values
 
 
@@ -47,7 +47,7 @@ def from_frame(tmp_path, text):
 
 def from_checked_frame(tmp_path, text):
     frame, faults = pd.read_csv(io.StringIO(text)), []
-    found = salvage_readings(frame, SENSORS, [], toy_grid(), faults, None, None)
+    found = salvage_readings(frame, SENSORS, [], toy_grid(), faults)
     assert faults == []
     return found.time, found.values
 
@@ -88,7 +88,7 @@ def test_a_header_of_many_lines_under_a_title_with_a_stray_quote(tmp_path, read)
 
 def test_a_dated_frame_does_not_take_its_times_from_a_column_that_mentions_time():
     frame = pd.DataFrame({"run_time": [5], "p0": [1.0]}, pd.DatetimeIndex([A]))
-    assert align(frame, SENSORS, skip_unknown=True, note=print).time[0] == pd.Timestamp(A)
+    assert align(frame, SENSORS, skip_unknown=True).time[0] == pd.Timestamp(A)
 
 
 @pytest.mark.parametrize("end", ["", "Ende\r\n"])  # a short row takes the slower parser

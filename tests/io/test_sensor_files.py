@@ -103,7 +103,7 @@ def test_all_faults_are_reported_by_row(read):
         "d,temp,bus,1,,0.1,,": "'temp'",
         "e,p,line,0,up,0.1,,": "'up'",
         "f,p,line,0,to,0.1,,kV": "'kV'",
-        "g,v,bus,1,,0.1,a,": "balanced",
+        "g,p,bus,1,,0.1,a,": "balanced",
         "h,v,bus,1,,,,": "std_dev is ''",
     }
     with pytest.raises(SensorError) as caught:

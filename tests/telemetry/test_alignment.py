@@ -8,14 +8,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gridinv.errors import GridinvError, SensorError
-from gridinv.io import ordering, snapshots
 from gridinv.io.parsing import tables
 from gridinv.io.readings import iter_readings, read_readings
 from gridinv.io.sensors import read_sensors, sensor_table
 from gridinv.readings.align import align
 from gridinv.readings.record import joined
-from gridinv.readings.timing import fill, resample
-from gridinv.readings.timing.options import Timing
+from gridinv.readings.timing import fill, ordering, resample
 from tests.toy import toy_grid
 
 COLUMNS = ["name", "measurement_type", "element_type", "element", "std_dev", "unit", "interval"]
@@ -46,7 +44,7 @@ def long(*rows):
 
 def own(frame, every=None, sensors=SENSORS):
     """The values in the sensors' own units, their doubts, and the record."""
-    found = align(frame, sensors, GRID, timing=Timing.of(every))
+    found = align(frame, sensors, GRID, every=every)
     names, doubt = [s.name for s in sensors], found.doubt
     values = pd.DataFrame(found.values / [s.scale for s in sensors], found.time, names)
     return values, pd.DataFrame(0.0 if doubt is None else doubt, found.time, names), found
@@ -268,7 +266,6 @@ def test_a_file_in_blocks_is_the_whole_table(tmp_path, monkeypatch, every, shuff
     values, doubt, whole = own(frame, every)
     sizes = {
         tables: {"_BLOCK_CELLS": 900},
-        snapshots: {"_LONG_ROWS": 50},
         ordering: {"_RUN": 700, "_PAGE": 50, "_PAGES_AT_ONCE": 8},
         resample: {"_STEP_REPORTS": 170, "_STEP_ROWS": (37, 37)},
         fill: {"_STEP_VALUES": 500},

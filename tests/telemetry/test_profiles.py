@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import gridinv
 from gridinv.errors import ReadingError
-from gridinv.io.profiles import read_profiles
+from gridinv.io.readings import read_profiles
 from gridinv.io.sensors import sensor_table
 from gridinv.physics.sensors import Sensor
 from gridinv.readings.profiles import profiles_of
@@ -97,19 +97,22 @@ def test_times_with_a_zone_are_instants_and_others_follow_the_readings_clock(tmp
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("time,L1,L44\n2025-05-05,0.3,0.4", r"'L44' is no load's name, such as 'L4'.*--skip-unk"),
-        ("time,name,value\n2025-05-05,L9,0.4", "'L9' is no load's"),
+        (
+            "time,L1,L44\n2025-05-05,0.3,0.4",
+            r"'L44' is not a load's name. The nearest is 'L4'.*--skip-unk",
+        ),
+        ("time,name,value\n2025-05-05,L9,0.4", "'L9' is not a load's"),
         ("time,L1,L3\n2025-05-05,300,400", "times the grid file's loads. They were taken as MW"),
         ("time,L1 [kvar]\n2025-05-05,90", r"'L1': unit 'kvar'.*ends in \.q"),
         ("time,L1.q\n2025-05-05,0.1", "no load's active power"),
         ("time,L1,load.1\n2025-05-05,0.3,0.2", "are of one load"),
-        ("time,L1,L1\n2025-05-05,0.3,0.2", "2 columns hold the profile 'L1'"),
+        ("time,L1,L1\n2025-05-05,0.3,0.2", "2 columns hold 'L1'"),
         ("time,L1 [kWh]\n2025-05-05,300", "it has one row"),
         ("time,name,value,unit\n2025-05-05,L1,9,kW\n2025-05-06,L1,9,kWh", "powers and energies"),
         ("L1,L3\n0.3,0.4", "need a column `time`"),
         ("time,L1\n2025-05-05,0.3\n2025-05-06,0.3o", "row 3, column 'L1'"),
         ("time,L1\n2025-05-05,0.3\n2025-05-36,0.3", "row 3: '2025-05-36'"),
-        ("time,L1\n", "no profiles"),
+        ("time,L1\n", "no readings"),
     ],
 )
 def test_a_fault_is_named_with_its_file(tmp_path, text, words):

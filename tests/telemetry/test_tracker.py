@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import gridinv
 from gridinv.errors import ModelError, ReadingError
 from gridinv.io.sensors import sensor_table
-from gridinv.readings.timing.gather import seconds_of
+from gridinv.readings.times import seconds_of
 from tests.cli.conftest import run  # noqa: F401
 from tests.toy import toy_grid, toy_sensors
 
@@ -142,7 +142,7 @@ def test_long_lines_on_standard_input_go_on_after_a_restart(run, model, feed, op
     assert list(found.time.unique()) == list(feed.index)
     expected = [one.vm_pu for one in answers(model.tracker(), feed)]
     assert_allclose(found.vm_pu, np.ravel(expected), atol=2e-5)
-    assert "v5 (frozen)" in done[1].stderr and "'v99' is no sensor's" in done[1].stderr
+    assert "v5 (frozen)" in done[1].stderr and "passed over: v99" in done[1].stderr
 
     Path("long.csv").write_text(lines.to_csv())
     from_file = pd.read_csv(io.StringIO(run(f"{command} long.csv").stdout))

@@ -22,7 +22,7 @@ from gridinv.io.sensors import read_sensors
 from gridinv.model.model import Model, Snapshot
 from gridinv.model.tracker import Tracker
 from gridinv.physics.arrays import Reals
-from gridinv.readings.timing.gather import seconds_of
+from gridinv.readings.times import seconds_of
 from gridinv.readings.timing.reports import SECOND, Span, span_of
 from gridinv.simulation.streams import whole_number
 

@@ -25,7 +25,7 @@ def variants(model: Model, history: pd.DataFrame, options: Options) -> Iterator[
     """The first cells of each one's row, and its model. `history` is in time order."""
     params, device, time = model.params.with_learned(residual={}), options.device, history.index
     plain = Model(params, device)
-    past = History(Recording.read(plain, history, False, []).sound, seconds(time), minutes(time))
+    past = History(Recording.read(plain, history, []).sound, seconds(time), minutes(time))
     with plain_torch(device), torch.inference_mode(False):
         found = candidates(params, past, options.seed, device)
     if not found:

@@ -23,15 +23,12 @@ from gridinv.errors import OptionError, OutputError
 @click.option("--smooth", is_flag=True, help="Let neighbouring snapshots inform the positions.")
 @options.exact_grid
 @options.tolerances
-@options.skip_unknown
 @options.known
 @options.states
 @options.device
 @options.seed
-@options.dayfirst
-@options.decimal
-@options.every
-@options.timezone
+@options.reading
+@options.save_sensors
 @click.option(
     "--profiles", metavar="FILE", help="Forecasts or billing data, a column for each load."
 )
@@ -105,6 +102,7 @@ def _check_inputs(request: Request) -> None:
 def _check_outputs(request: Request) -> None:
     tables = {"-o": request.file, "--rejected": request.rejected, "--changes": request.changes}
     tables |= {"--branches": request.branches, "--equipment": request.equipment}
+    tables |= {"--save-sensors": request.save_sensors}
     readings = ("/dev/stdin",) if request.streams else request.measurements
     inputs = (
         request.case,
@@ -123,8 +121,8 @@ def _check_outputs(request: Request) -> None:
         raise OutputError(f"Cannot write {request.file} row by row: end its name in .csv.")
 
     from gridinv.io.results import check_target  # loads pandas
-    from gridinv.readings.timing.options import Timing
+    from gridinv.readings.options import ReadOptions
 
     for table in filter(None, tables.values()):
         check_target(table)
-    Timing.of(request.every, request.timezone)  # a mistyped one need not wait for the training
+    ReadOptions.of(**request.reading)  # a mistyped one need not wait for the training

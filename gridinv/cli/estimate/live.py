@@ -1,8 +1,8 @@
 """Answering each snapshot of standard input as it comes."""
 
-import io
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -12,11 +12,13 @@ from gridinv.cli.estimate.summary import statuses
 from gridinv.cli.text import say, show
 from gridinv.errors import listing
 from gridinv.inference.statuses import STATUSES
-from gridinv.io.live import Lines
+from gridinv.io.live import of_stream
 from gridinv.io.results import DECIMALS, RowFormatter
 from gridinv.model.model import Model
+from gridinv.readings.channels import Channels
+from gridinv.readings.intake import Intake
+from gridinv.readings.options import ReadOptions
 from gridinv.readings.timing.gather import Gatherer
-from gridinv.readings.timing.options import Timing
 
 
 def answer_rows(model: Model, output: IO[str], request: Request) -> None:
@@ -28,23 +30,22 @@ def answer_rows(model: Model, output: IO[str], request: Request) -> None:
     profiles = request.forecast(model.grid)
     tracker = model.tracker(memory if memory and Path(memory).exists() else None, profiles=profiles)
     model.estimate_one(model.params.stats.typical / model._scale)  # so the first row need not wait
-    if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(errors="replace")  # a garbled byte costs one cell, not the stream
-    lines = Lines(
-        sys.stdin,
-        sensors,
-        grid=model.grid,
-        decimal=request.decimal,
-        skip_unknown=request.skip_unknown,
-        note=note,
+    options = ReadOptions.of(**request.reading)
+
+    def fault(problems: Sequence[str]) -> None:
+        note("\n".join(problems))
+
+    intake = Intake(
+        of_stream(sys.stdin.buffer, options, fault), Channels(sensors, model.grid), options, fault
     )
-    gather = Gatherer(sensors, Timing.of(request.every, request.timezone), request.dayfirst, note)
-    for time, now, values, given, stamps in gather(lines, lambda: lines.long):
-        one = tracker.advance(now, values, given, stamps, time=gather.date_of(now))
+    for time, now, values, given, stamps in Gatherer(intake, note):
+        one = tracker.advance(
+            now, values, given, stamps, time=time if intake.axis.dated and now else None
+        )
         if memory:  # before the answer, so that a restart knows all that has been answered
             tracker.save(memory)
         output.write(
-            header + spell(time, [getattr(one, k) for k in DECIMALS], one.status, one.domain)
+            header + spell(str(time), [getattr(one, k) for k in DECIMALS], one.status, one.domain)
         )
         output.flush()
         header = ""

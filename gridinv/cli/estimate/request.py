@@ -36,6 +36,11 @@ class Request:
     decimal: str | None
     every: str | None
     timezone: str | None
+    stamps: str | None
+    interval: str | None
+    columns: dict[str, str] | None
+    yearfirst: bool
+    save_sensors: str | None
     memory: str | None
     profiles: str | None
     rejected: str | None
@@ -59,10 +64,9 @@ class Request:
         return {name: getattr(self, name) for name in READING.split()}
 
     def forecast(self, grid: "Grid") -> "Profiles | None":
-        from gridinv.io.profiles import read_profiles  # pandas and pyarrow load slowly
+        from gridinv.io.readings import read_profiles  # pandas and pyarrow load slowly
 
-        how = {name: getattr(self, name) for name in ("dayfirst", "decimal", "skip_unknown")}
-        return read_profiles(self.profiles, grid, **how) if self.profiles else None
+        return read_profiles(self.profiles, grid, **self.reading) if self.profiles else None
 
     @property
     def source(self) -> str:

@@ -5,6 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from shutil import copyfileobj
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -20,6 +23,7 @@ from gridinv.cli.text import say, show
 from gridinv.errors import OptionError, listing
 from gridinv.io.readings import Loaded, iter_readings, read_readings
 from gridinv.io.results import Target, estimates_writer, write_table
+from gridinv.io.sensors import read_meters, sensor_table
 from gridinv.model.model import Model, load_model
 from gridinv.model.result import Result
 from gridinv.physics.grid import Grid
@@ -33,9 +37,17 @@ if TYPE_CHECKING:
 
 
 def run(request: Request) -> None:
-    model, day = _open(request)
+    if request.streams and _needs_all_input(request):
+        with TemporaryDirectory() as folder:
+            with (path := Path(folder, "standard input.csv")).open("wb") as file:
+                copyfileobj(sys.stdin.buffer, file)
+            run(replace(request, measurements=(str(path),)))
+        return
+    model, day, notes = _open(request)
+    if request.save_sensors:
+        write_table(sensor_table(model.params.sensors, model.grid), request.save_sensors)
     if not request.streams:
-        _estimate(request, model, day)
+        _estimate(request, model, day, notes)
     elif request.file is None:
         answer_rows(model, sys.stdout, request)
     else:
@@ -48,25 +60,42 @@ def run(request: Request) -> None:
             answer_rows(model, file, request)
 
 
-def _open(request: Request) -> tuple[Model, "Day | None"]:
-    """The model, and the simulated day if no readings are given."""
+def _needs_all_input(request: Request) -> bool:
+    """Whether standard input is an export that must first show its meters."""
+    if request.model or request.history:
+        return False
+
+    from gridinv.adapters.cases import list_cases, load_grid
+
+    if request.sensors:
+        needs = read_meters(request.sensors) is not None
+    else:
+        needs = request.case not in list_cases() and not load_grid(request.case).sensors
+    if needs and request.memory:
+        raise OptionError("--memory needs the sensors beforehand. Give --model or a sensor table.")
+    return needs
+
+
+def _open(request: Request) -> tuple[Model, "Day | None", Sequence[str]]:
+    """The model, the simulated day if no readings are given, and the notes on the sensors."""
     model = None if request.model is None else load_model(request.model, device=request.device)
     if model and model.method != "ciirl" and request.smooth:
         raise OptionError(f"--smooth needs the method ciirl, and the model's is {model.method}.")
     if model and request.measurements:
-        return model, None
+        return model, None, ()
 
     from gridinv.cli.feeder import Feeder  # loads the training and the simulation
 
     if model:
         feeder = Feeder(model.grid, model.grid, model.params.sensors)
     else:
-        feeder = Feeder.open(str(request.case), request.sensors)
+        files = [name for name in (*request.history, *request.measurements) if name != STREAM]
+        feeder = Feeder.open(str(request.case), request.sensors, files, **request.reading)
     day = None
     if not request.measurements:
         day = feeder.day(shift=request.shift, snapshots=request.snapshots, seed=request.seed)
     if model:
-        return model, day
+        return model, day, ()
     names = ("method", "seed", "states", "known", "exact_grid", "tolerances")
     settings = {name: getattr(request, name) for name in names}
     if day and request.exact_grid is None and not request.tolerances:
@@ -75,7 +104,7 @@ def _open(request: Request) -> tuple[Model, "Day | None"]:
         past = read_readings(request.history, feeder.sensors, grid=feeder.grid, **request.reading)
         settings["history"] = past.aligned
     peek = partial(_peek, request, feeder.grid, feeder.sensors)
-    return feeder.model(request.device, peek, **settings), day
+    return feeder.model(request.device, peek, **settings), day, feeder.notes
 
 
 def _peek(request: Request, grid: Grid, sensors: Sequence[Sensor]) -> None:
@@ -147,7 +176,7 @@ class _Extras:
             write_report(result, request.report, request.limits, inputs=inputs)
 
 
-def _estimate(request: Request, model: Model, day: "Day | None") -> None:
+def _estimate(request: Request, model: Model, day: "Day | None", notes: Sequence[str]) -> None:
     piped = request.output == STREAM or (request.output is None and day is None)
     target: Target | None = sys.stdout if piped else request.file
     rows = limits.VALUES.most if request.report else block_rows(model)
@@ -166,7 +195,7 @@ def _estimate(request: Request, model: Model, day: "Day | None") -> None:
             each=extras,
             layout=partial(by_voltage, line_to_line=request.line_to_line, volts=request.volts),
         )
-    source = f"from {request.source}"
+    totals.notes, source = [*notes, *totals.notes], f"from {request.source}"
     if day:
         shift = "" if request.shift == "none" else f" under the shift {request.shift}"
         source = f"simulated{shift}, with the truth from {day.solver}"
@@ -175,7 +204,9 @@ def _estimate(request: Request, model: Model, day: "Day | None") -> None:
 
     lines = summary(model, totals, source, str(errors or ""), told=request.model is not None)
     files = request.file, request.rejected, request.changes, request.branches, request.equipment
-    lines.append(("Written", ", ".join(filter(None, [*files, request.report]))))
+    lines.append(
+        ("Written", ", ".join(filter(None, [*files, request.report, request.save_sensors])))
+    )
     if target is None and errors and errors.last:
         if table := last_voltages(errors.last):
             say(table)

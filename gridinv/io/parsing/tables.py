@@ -1,16 +1,13 @@
 """Opening a CSV, Excel or Parquet file as a header and blocks of cells."""
 
 import csv
-import io
-import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,10 +17,13 @@ import pyarrow.csv as arrow_csv
 import pyarrow.parquet as parquet
 
 from gridinv import limits
+from gridinv.atomic import protect
 from gridinv.errors import GridinvError, listing
-from gridinv.io.parsing.text import Top, encoding_of, lines, uncompressed, unpacked
-from gridinv.physics.arrays import Indices
-from gridinv.readings.clock import cell_text
+from gridinv.io.parsing.text import Top, encoding_of, lines, opened, uncompressed, unpacked
+from gridinv.physics.arrays import Indices, Reals
+from gridinv.readings.parsing.cells import NO_TEXTS, Block, Table, Texts, unescape
+from gridinv.readings.parsing.clock import cell_text
+from gridinv.readings.parsing.numbers import PLAIN
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _EXCEL_SUFFIXES = (".xlsx", ".xlsm")
@@ -38,59 +38,95 @@ Score = Callable[[Sequence[str]], int]
 """How many of a row's cells are headers that the caller knows."""
 
 
-@dataclass(frozen=True)
-class Block:
-    """Some rows: an array for each header, each row's number, and the share of the file read."""
+class FileBlock(Block):
+    """An array for each header: of text or, in Parquet, of numbers or times too."""
 
-    columns: list[pa.Array]
-    rows: Indices
-    done: float
+    def __init__(self, columns: list[pa.Array], rows: Indices, done: float) -> None:
+        self.columns, self.rows, self.done = columns, rows, done
+        self._texts: dict[int, Texts] = {}
+
+    def take(self, rows: Indices) -> Self:
+        return type(self)([own.take(rows) for own in self.columns], self.rows[rows], self.done)
+
+    def given(self, column: int) -> pd.Index | None:
+        cells = self.columns[column]
+        return None if _is_text(cells) else pd.Index(cells.to_pandas(date_as_object=False))
+
+    def texts(self, column: int) -> Texts:
+        if column not in self._texts:
+            self._texts[column] = _encoded(self.columns[column])
+        return self._texts[column]
+
+    def plain(self, columns: Sequence[int], mark: str) -> tuple[Reals, Indices, Texts]:
+        values, texts = np.empty((len(columns), height := len(self.rows))), []
+        for k, cells in enumerate(self.columns[column] for column in columns):
+            if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+                values[k] = cells.to_numpy(zero_copy_only=False)
+            else:
+                texts.append(k)
+        if not texts:
+            return values.T, NO_TEXTS.codes, NO_TEXTS
+        cells = pa.concat_arrays([self.columns[columns[k]].cast(pa.string()) for k in texts])
+        with suppress(pa.ArrowInvalid):
+            if mark == ".":
+                values[texts] = _floats(cells).reshape(-1, height)
+                return values.T, NO_TEXTS.codes, NO_TEXTS
+        cells = pc.utf8_trim_whitespace(cells)
+        plain = pc.match_substring_regex(cells, f"^{PLAIN[mark]}$")
+        digits = pc.replace_substring(pc.if_else(plain, cells, None), ",", ".")
+        values[texts] = _floats(digits).reshape(-1, height)
+        others = pc.indices_nonzero(pc.invert(plain))
+        column, row = np.divmod(others.to_numpy().astype(np.intp), height)
+        return values.T, row * len(columns) + np.array(texts)[column], _encoded(cells.take(others))
+
+    def marked(self, columns: Sequence[int]) -> list[str]:
+        if not (texts := [self.columns[k] for k in columns if _is_text(self.columns[k])]):
+            return []
+        cells = pa.concat_arrays(texts)
+        marked = cells.filter(pc.match_substring_regex(cells, "[0-9][.,]|[.,][0-9]"))
+        return marked[:: 1 + len(marked) // 1000].to_pylist()
 
 
-def unescape(text: str) -> str:
-    """Trim a cell, and drop the apostrophe that keeps a spreadsheet from running it."""
-    return re.sub(r"^'(?='*[-=+@])", "", text.strip())
+def _is_text(cells: pa.Array) -> bool:
+    return pa.types.is_string(cells.type)
 
 
-@contextmanager
-def located(source: object) -> Iterator[None]:
-    """Put the file's name before each fault that lacks it."""
-    try:
-        yield
-    except GridinvError as error:
-        problems = [
-            problem
-            if problem.startswith((f"{source} ", f"{source},", f"{source}:"))
-            else f"{source}{',' if problem.startswith('row ') else ':'} {problem}"
-            for problem in error.problems
-        ]
-        raise type(error)(*problems) from error.__cause__
+def _floats(cells: pa.Array) -> Reals:
+    return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
-class Table:
+def _encoded(cells: pa.Array) -> Texts:
+    found = cells.cast(pa.string()).fill_null("").dictionary_encode()
+    distinct = pc.utf8_trim_whitespace(found.dictionary)
+    texts = distinct.to_numpy(zero_copy_only=False).tolist()
+    if pc.any(pc.starts_with(distinct, "'")).as_py():
+        texts = list(map(unescape, texts))
+    return Texts(found.indices.to_numpy().astype(np.intp), texts)
+
+
+class FileTable(Table):
     """A file's header, found below any title, and the rows under it.
 
     Attributes:
-        notes: What the user should know of how the file was read.
+        top: The first lines, if it is text.
     """
 
-    header: list[str]
+    top = ""
 
     def __init__(self, path: Path, score: Score, error: type[GridinvError]) -> None:
-        self.path, self.error = path, error
-        self.notes: dict[str, str] = {}
+        self.path, self.error, self.notes = path, error, {}
+        self.source, self.meter = str(path), uncompressed(path).stem
         with self._guarded():
             self.header = [unescape(cell) for cell in self._open(score)]
 
-    def blocks(self) -> Iterator[Block]:
-        """The rows, from the top at each call. Cells are text; in Parquet, numbers or times too."""
+    def blocks(self) -> Iterator[FileBlock]:
         with self._guarded():
             yield from self._blocks()
 
     def _open(self, score: Score) -> list[str]:
         raise NotImplementedError
 
-    def _blocks(self) -> Iterator[Block]:
+    def _blocks(self) -> Iterator[FileBlock]:
         raise NotImplementedError
 
     @contextmanager
@@ -111,7 +147,7 @@ class Table:
 
     def _gather(
         self, rows: Iterable[tuple[int, list[str]]], done: Callable[[int], float]
-    ) -> Iterator[Block]:
+    ) -> Iterator[FileBlock]:
         """Blocks from numbered rows of any length."""
         width, rows = len(self.header), iter(rows)
         while batch := list(islice(rows, max(_FEWEST_ROWS, _BLOCK_CELLS // width))):
@@ -128,7 +164,7 @@ class Table:
                 pa.array([cell or None for cell in cells], pa.string())
                 for cells in zip(*padded, strict=True)
             ]
-            yield Block(columns, np.array([number for number, _ in batch]), done(batch[-1][0]))
+            yield FileBlock(columns, np.array([number for number, _ in batch]), done(batch[-1][0]))
 
 
 def _rank(cells: Sequence[str], score: Score) -> tuple[int, int]:
@@ -137,26 +173,19 @@ def _rank(cells: Sequence[str], score: Score) -> tuple[int, int]:
     return score([unescape(cell) for cell in cells]), min(sum(map(bool, cells)), 3)
 
 
-class _Csv(Table):
+class _Csv(FileTable):
     def _open(self, score: Score) -> list[str]:
         self._encoding = encoding_of(self.path)
-        with self._text() as (file, _):
+        with opened(self.path, self._encoding) as (file, _):
             rows = [row for line in islice(Top(file, self.path), TITLE_ROWS) for row in line]
         if not rows:
             return []
+        self.top = "\n".join(",".join(row.cells) for row in rows if row.delimiter == ",")
         header, self._delimiter, self._skip = max(rows, key=lambda row: _rank(row.cells, score))
         self._line_length = max(len(self._delimiter.join(row.cells)) for row in rows)
         return header
 
-    @contextmanager
-    def _text(self) -> Iterator[tuple[IO[str], pa.NativeFile]]:
-        with (
-            pa.OSFile(bytes(self.path)) as raw,
-            io.TextIOWrapper(unpacked(raw, self.path), self._encoding) as file,
-        ):
-            yield file, raw
-
-    def _blocks(self) -> Iterator[Block]:
+    def _blocks(self) -> Iterator[FileBlock]:
         for block in self._parsed():
             ends = block.columns[-1]
             broken = pc.match_substring(ends, "\n")
@@ -168,7 +197,7 @@ class _Csv(Table):
                     )
             yield block
 
-    def _parsed(self) -> Iterator[Block]:
+    def _parsed(self) -> Iterator[FileBlock]:
         names = [str(k) for k in range(len(self.header))]
         step = max(_BLOCK_BYTES, _FEWEST_ROWS * self._line_length)
         last, size = self._skip, self.path.stat().st_size
@@ -198,9 +227,9 @@ class _Csv(Table):
                 for count, batch in enumerate(reader, 1):
                     rows = np.arange(last + 1, last + 1 + len(batch))
                     last += len(batch)
-                    yield Block(batch.columns, rows, min(count * step, raw.tell()) / size)
+                    yield FileBlock(batch.columns, rows, min(count * step, raw.tell()) / size)
         except pa.ArrowInvalid:  # pyarrow takes only rows of one length
-            with self._text() as (file, raw):
+            with opened(self.path, self._encoding) as (file, raw):
                 yield from self._gather(self._uneven(file, last), lambda _: raw.tell() / size)
 
     def _uneven(self, file: IO[str], last: int) -> Iterator[tuple[int, list[str]]]:
@@ -219,7 +248,7 @@ class _Csv(Table):
             yield number, cells
 
 
-class _Excel(Table):
+class _Excel(FileTable):
     def _open(self, score: Score) -> list[str]:
         limits.EXCEL_BYTES.check(self.path.stat().st_size, self.path)
         with zipfile.ZipFile(self.path) as archive:
@@ -249,7 +278,7 @@ class _Excel(Table):
             with closing(book):
                 yield book
 
-    def _blocks(self) -> Iterator[Block]:
+    def _blocks(self) -> Iterator[FileBlock]:
         with self._book() as book:
             sheet = book[self._sheet]
             height = sheet.max_row or 1
@@ -263,7 +292,7 @@ def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
         yield number, ["" if cell is None else cell_text(cell) for cell in row]
 
 
-class _Parquet(Table):
+class _Parquet(FileTable):
     def _open(self, score: Score) -> list[str]:
         schema = parquet.read_schema(self.path)
         # pandas keeps an index that counts evenly in the metadata, and not as a column.
@@ -276,7 +305,7 @@ class _Parquet(Table):
         self._order = sorted(range(len(names)), key=lambda k: bool(names[k]))  # an index first
         return [names[k] for k in self._order] + [str(index["name"]) for index in self._ranges]
 
-    def _blocks(self) -> Iterator[Block]:
+    def _blocks(self) -> Iterator[FileBlock]:
         last, size = 0, max(_FEWEST_ROWS, _BLOCK_CELLS // len(self.header))
         with parquet.ParquetFile(self.path, pre_buffer=False, buffer_size=1 << 16) as file:
             for batch in file.iter_batches(size, use_threads=False):
@@ -284,7 +313,7 @@ class _Parquet(Table):
                 last += len(batch)
                 counts = [pa.array(r["start"] + r["step"] * rows) for r in self._ranges]
                 columns = [_flat(batch.column(k), self._kinds[k]) for k in self._order]
-                yield Block(columns + counts, rows + 1, last / file.metadata.num_rows)
+                yield FileBlock(columns + counts, rows + 1, last / file.metadata.num_rows)
 
 
 def _flat(cells: pa.Array, pandas_type: str) -> pa.Array:
@@ -303,16 +332,17 @@ def _flat(cells: pa.Array, pandas_type: str) -> pa.Array:
 
 def open_table(
     source: str | Path, score: Score, error: type[GridinvError], *, may_be_empty: bool = False
-) -> Table:
+) -> FileTable:
     """Open a file as its suffix says. Faults in it are raised as `error`."""
     path = Path(source)
+    protect(path)
     table = _kind(path, error)(path, score, error)
     if not (may_be_empty or any(table.header)):
         raise error(f"{path} is empty. It needs a header, and rows under it.")
     return table
 
 
-def _kind(path: Path, error: type[GridinvError]) -> type[Table]:
+def _kind(path: Path, error: type[GridinvError]) -> type[FileTable]:
     if not path.is_file():
         state = "is not an ordinary file" if path.exists() else "does not exist"
         raise error(f"{path} {state}. Give the path of a CSV, Excel or Parquet file.")

@@ -1,7 +1,9 @@
 """CSV as text: its bytes, its lines, and the rows that may be its header."""
 
 import csv
+import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain, dropwhile, tee
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -23,6 +25,13 @@ def uncompressed(path: Path) -> Path:
 
 def unpacked(raw: pa.NativeFile, path: Path) -> pa.NativeFile:
     return pa.input_stream(raw, compression=_COMPRESSED.get(path.suffix.lower()))
+
+
+@contextmanager
+def opened(path: Path, encoding: str = "utf-8") -> Iterator[tuple[IO[str], pa.NativeFile]]:
+    """A file's text, and its bytes as they are stored."""
+    with pa.OSFile(bytes(path)) as raw, io.TextIOWrapper(unpacked(raw, path), encoding) as file:
+        yield file, raw
 
 
 def encoding_of(path: Path) -> str:

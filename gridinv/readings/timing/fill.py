@@ -15,10 +15,18 @@ from gridinv.readings.record import Readings, joined
 from gridinv.readings.times import as_dates, time_order
 from gridinv.readings.timing.drift import Drift
 from gridinv.readings.timing.intervals import Intervals
-from gridinv.readings.timing.reports import DAY, HOUR, NO_REPORTS, SECOND, Reports, cells, span_text
+from gridinv.readings.timing.reports import (
+    DAY,
+    HOUR,
+    NO_REPORTS,
+    SECOND,
+    Reports,
+    cells,
+    nearest_span,
+    span_text,
+)
 
 _STEP_VALUES = 250_000
-_USUAL_SPANS = SECOND * np.array([1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600])
 
 
 def needs_filling(sensors: Sequence[Sensor]) -> bool:
@@ -139,7 +147,7 @@ class Filler:
             stop = np.searchsorted(times, times[min(start + self._rows, count) - 1], side="right")
             rows, start = slice(start, stop), int(stop)
             piece = whole.take(rows)
-            cover = self._intervals.cover(times[rows], before, 1, lengths[rows])
+            cover = self._intervals.cover(times[rows], before, times[rows] - 1, lengths[rows])
             past = self._drift.run(
                 np.where(cover.fresh, cover.mean, np.nan), times[rows, None] / SECOND + cover.end
             )
@@ -189,7 +197,7 @@ class Scatter:
         if 2 * self._thin <= self._count:
             return []
         usual = max(np.median(self._steps or [15 * 60 * SECOND]), 1)
-        every = span_text(int(_USUAL_SPANS[np.abs(np.log(_USUAL_SPANS / usual)).argmin()]))
+        every = span_text(nearest_span(usual))
         return [
             f"{self._thin:,} of {self._count:,} snapshots have under half of the sensors' "
             "readings, since each distinct time is a snapshot. If readings are stamped seconds "

@@ -107,22 +107,23 @@ class Intervals:
             inside &= starts < before
         return (int(starts[inside].min()), int(ends[inside].max())) if inside.any() else None
 
-    def cover(self, times: Indices, previous: int, width: int, lengths: Indices) -> Cover:
+    def cover(self, times: Indices, previous: int, begins: Indices, lengths: Indices) -> Cover:
         """For snapshots that come after all earlier ones. Intervals that are past are forgotten.
 
         Args:
             times: In rising order. `previous` is that of the snapshot before the first.
-            width: A snapshot lasts this long, up to its time. It is 1 for instants.
+            begins: When each begins. For an instant that is a nanosecond before its time.
             lengths: How long the other readings of each snapshot stand for.
         """
         near = np.flatnonzero(self._starts < times[-1])
         starts, (ends, sensor, value) = self._starts[near], self._means.take(near)
         first = np.searchsorted(times, starts, side="right")
-        counts = (np.searchsorted(times - width, ends) - first).clip(0)
+        counts = (np.searchsorted(begins, ends) - first).clip(0)
         own = np.repeat(np.arange(len(near)), counts)
         row = first[own] + np.arange(len(own)) - np.repeat(np.cumsum(counts) - counts, counts)
         starts, ends, sensor, value = starts[own], ends[own], sensor[own], value[own]
-        weight = (np.minimum(ends, times[row]) - np.maximum(starts, times[row] - width)) / width
+        width = times - begins
+        weight = (np.minimum(ends, times[row]) - np.maximum(starts, begins[row])) / width[row]
         shape, cell = (len(times), len(self.mask)), row * len(self.mask) + sensor
 
         def total(terms: Reals) -> Reals:

@@ -1,8 +1,6 @@
 """Snapshots at round multiples of a span of time, each for the interval that ends then."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import tzinfo
 
 import numpy as np
 
@@ -13,15 +11,13 @@ from gridinv.readings.record import Readings
 from gridinv.readings.timing.drift import Drift
 from gridinv.readings.timing.intervals import Intervals
 from gridinv.readings.timing.reports import DAY, NO_REPORTS, SECOND, Reports, grace_of
-from gridinv.readings.timing.zones import LocalClock
+from gridinv.readings.timing.zones import Axis, Schedule
 
 _STEP_REPORTS, _STEP_VALUES, _STEP_ROWS = 500_000, 250_000, (16, 4096)
 # A gap of more snapshots than this, and of over a day, is left out: it may be a mistyped year.
 _LONGEST_GAP = 10_000
 # A position stamped up to this long after a snapshot's other readings was polled with them.
 _POLL = 10 * SECOND
-
-NO_VALUES = "The readings have no values to make a snapshot from. Give some that are not missing."
 
 
 class Resampler:
@@ -33,16 +29,12 @@ class Resampler:
 
     Args:
         spread: `SensorStatistics.spread`, if there is a model.
-        zone: That of the reports' times, and so of the snapshots'.
-
-    Attributes:
-        merged: How many second readings of each sensor at one time differed from the first.
     """
 
     def __init__(
-        self, sensors: Sequence[Sensor], spread: Reals | None, every: int, zone: tzinfo | None
+        self, sensors: Sequence[Sensor], spread: Reals | None, every: int, axis: Axis
     ) -> None:
-        self._every, self._grace, self._clock = every, grace_of(every), LocalClock(zone, every)
+        self._every, self._grace, self._axis = every, grace_of(every), axis
         self._drift, self._intervals = Drift(sensors, spread), Intervals(sensors, spread)
         self._names = [sensor.name for sensor in sensors]
         self._positions = np.array([sensor.quantity.is_position for sensor in sensors])
@@ -54,15 +46,13 @@ class Resampler:
         self._done: int | None = None  # the time of the latest snapshot
         self._reported = 0  # and of the latest that had a report
         self._gaps: list[str] = []
-        self.merged: Counter[str] = Counter()
 
-    def __call__(self, batches: Iterable[tuple[Reports, Indices]]) -> Iterator[Readings]:
-        """Each batch is later than the one before and in the order of its files, whose numbers
-        come with it. None is cut between 23:00 and 05:00, when clocks go back."""
-        for count, (reports, files) in enumerate(b for b in batches if len(b[1])):
-            reports = self._in_order(self._clock.unfolded(reports, files))
+    def __call__(self, batches: Iterable[Reports]) -> Iterator[Readings]:
+        """The reports are in time order, with one of a sensor at a time."""
+        for count, reports in enumerate(own for own in batches if len(own.time)):
             if not count:
-                self._origin = self._clock.round_time(int(reports.time[0]))
+                self._schedule = Schedule(self._axis, self._every, int(reports.time[0]))
+                self._origin = int(self._schedule.at(np.zeros(1, dtype=int))[0])
             for start in range(0, len(reports.time), _STEP_REPORTS):
                 yield from self._add(reports.take(slice(start, start + _STEP_REPORTS)))
         self._intervals.add(NO_REPORTS, None)
@@ -77,42 +67,29 @@ class Resampler:
 
     def notes(self) -> list[str]:
         gaps = f"There are no readings, and so no snapshots, between {listing(self._gaps, 3)}."
-        return [*self._clock.notes(), *self._intervals.notes(), *[gaps] * bool(self._gaps)]
-
-    def _in_order(self, reports: Reports) -> Reports:
-        """By time, and with one reading of a sensor at a time: the mean, or the last position."""
-        order = reports.by_sensor()
-        time, sensor, value = reports.take(order[np.argsort(reports.time[order], kind="stable")])
-        again = (np.diff(time) == 0) & (np.diff(sensor) == 0)
-        if not again.any():
-            return Reports(time, sensor, value)
-        differs = again & ~np.isclose(value[1:], value[:-1], rtol=1e-6, atol=0)
-        self.merged.update(self._names[k] for k in sensor[1:][differs])
-        last, group = np.append(~again, True), np.append(0, np.cumsum(~again))
-        shift = np.bincount(group, value - value[last][group]) / np.bincount(group)
-        return Reports(
-            time[last], sensor[last], value[last] + shift * ~self._positions[sensor[last]]
-        )
+        return [*self._intervals.notes(), *[gaps] * bool(self._gaps)]
 
     def _on_the_dot(self, reports: Reports) -> Reports:
         """An interval that ends seconds from a snapshot's time ends at it."""
-        off = (reports.time - self._origin + self._every // 2) % self._every - self._every // 2
+        if not len(reports.time):
+            return reports
+        off = reports.time - self._schedule.at(self._schedule.due(reports.time - self._every // 2))
         near = np.abs(off) <= np.minimum(self._grace, self._intervals.length[reports.sensor] // 4)
         return reports._replace(time=reports.time - off * near)
 
-    def _due(self, time: int) -> int:
-        """The first snapshot's time from this one on."""
-        return time + (self._origin - time) % self._every
+    def _from(self, time: int, steps: Iterable[int] = (0,)) -> Indices:
+        """The first snapshot's time from this one on, or those some `steps` later."""
+        return self._schedule.at(self._schedule.due(np.array([time])) + np.array(steps))
 
     def _snapshots(self, until: int | None) -> Iterator[Readings]:
         every = self._every
         while (soonest := self._soonest()) is not None and (until is None or soonest <= until):
             if self._done is None or soonest - self._reported > max(_LONGEST_GAP * every, DAY):
                 if self._done is not None:
-                    ends = self._clock.labels(np.array([self._reported, soonest]))
+                    ends = self._axis.index(np.array([self._reported, soonest]))
                     self._gaps.append(f"{ends[0]} and {ends[1]}")
-                self._done = self._reported = soonest - every
-            times = self._done + every * np.arange(1, self._rows + 1)
+                self._done = self._reported = int(self._from(soonest, [-1])[0])
+            times = self._from(self._done + 1, range(self._rows))
             times = times if until is None else times[times <= until]
             count = np.searchsorted(self._waiting.time, times[-1] + self._grace)
             reports = self._waiting.take(slice(count))
@@ -121,7 +98,7 @@ class Resampler:
             # No snapshot is made after the last report, since none may ever follow.
             ends = [int(times[row[inside].max()])] if inside.any() else []
             if extent := self._intervals.extent(self._done, int(times[-1])):
-                ends.append(min(self._due(extent[1]), int(times[-1])))
+                ends.append(int(min(self._from(extent[1])[0], times[-1])))
             self._reported = max(ends, default=self._reported)
             times = times[times <= max(ends, default=times[-1])]
             self._waiting = Reports(
@@ -138,16 +115,19 @@ class Resampler:
             firsts.append(extent[0] + 1)
         if not firsts:
             return None
-        soonest = self._due(min(firsts))
-        return soonest if self._done is None else max(soonest, self._done + self._every)
+        first = min(firsts) if self._done is None else max(min(firsts), self._done + 1)
+        return int(self._from(first)[0])
 
     def _row_of(self, reports: Reports, times: Indices) -> Indices:
         """A report that is just after a snapshot's time belongs to it if none came nearer before.
 
         A position must have come with the other readings, or else it moved after they were taken.
         """
-        row = (reports.time - times[0] + self._every - 1) // self._every
-        past = reports.time - (times[0] + (row - 1) * self._every)
+        counts = np.diff(
+            reports.time.searchsorted(times, "right"), prepend=0, append=len(reports.time)
+        )
+        row = np.repeat(np.arange(len(counts)), counts)
+        past = reports.time - times[row - 1]
         late = (past < self._grace) & (row > 0)
         if not late.any():
             return row
@@ -168,16 +148,16 @@ class Resampler:
         cell = row * shape[1] + reports.sensor
         last, stamps = np.full((2, *shape), np.nan)
         last.flat[cell], stamps.flat[cell] = reports.value, self._seconds(reports.time)
-        moves = self._last_moves(times, reports, row)
+        assert self._done is not None
+        begins = np.append(self._done, times[:-1])
+        moves = self._last_moves(begins, reports, row)
         early = self._instants[reports.sensor] & (reports.time < moves[row])
         mean, lag = self._means(reports.take(~early), cell[~early], last)
         cut = np.bincount(row[early], minlength=len(times)) > 0
-        lengths = np.where(cut, (times - moves).clip(0), self._every)
-
-        assert self._done is not None
+        lengths = np.where(cut, (times - moves).clip(0), times - begins)
         slow = self._intervals.mask
         if slow.any():
-            cover = self._intervals.cover(times, self._done, self._every, lengths)
+            cover = self._intervals.cover(times, self._done, begins, lengths)
             mean = np.where(slow, cover.mean, mean)
             last[cover.fresh], stamps[cover.fresh] = (
                 mean[cover.fresh],
@@ -196,15 +176,15 @@ class Resampler:
         values[np.isnan(variance)] = np.nan
         held = np.isnan(last) & np.isfinite(values)
         return Readings(
-            self._clock.labels(times),
+            self._axis.index(times, one_zone=self._schedule.even),
             values,
             self._drift.doubt(variance),
             held if held.any() else None,
         )
 
-    def _last_moves(self, times: Indices, reports: Reports, row: Indices) -> Indices:
+    def _last_moves(self, begins: Indices, reports: Reports, row: Indices) -> Indices:
         """When a position last changed in each snapshot's interval, or else its start."""
-        moves, own = times - self._every, np.flatnonzero(self._positions[reports.sensor])
+        moves, own = begins.copy(), np.flatnonzero(self._positions[reports.sensor])
         own = own[reports.take(own).by_sensor()]
         time, sensor, value = reports.take(own)
         first = np.diff(sensor, prepend=-1) != 0
