@@ -40,6 +40,9 @@ LEARNED_SIZE = Limit(
 _FEWER = "Train with fewer sensors or with no history, or split the grid into its feeders."
 CALIBRATED_SENSORS = Limit(4_000, "sensors to calibrate, besides customers' P and Q", _FEWER)
 CALIBRATED_SIZE = Limit(65_000_000, "such sensors × (nodes + 2 loads) to calibrate", _FEWER)
+RECOVERED_METERS = Limit(
+    600, "meters, counting each phase", "With no grid, give a few transformers' meters at a time."
+)
 DENSE_SIZE = Limit(12_000_000, "nodes × loads", "Use `estimate`, which stays sparse.")
 DENSE_SENSORS = Limit(4_000, "sensors", DENSE_SIZE.remedy)
 

@@ -23,7 +23,7 @@ ROWS = [
     ["adapters"],
     ["io"],
     ["training"],
-    ["calibration"],
+    ["calibration", "recovery"],
     ["results"],
     ["inference"],
     ["engines"],
