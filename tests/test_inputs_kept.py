@@ -50,7 +50,7 @@ def test_a_command_keeps_the_files_that_the_model_includes(command, capsys):
 
 def test_a_program_keeps_them_too():
     model = gridinv.train("feeder.dss", "sensors.csv", method="wls")
-    for name in ("feeder.dss", "part.dss", "truth.csv", "link.csv"):
+    for name in ("feeder.dss", "part.dss", "truth.csv", "link.csv", "sensors.csv"):
         with pytest.raises(OutputError, match="overwrite the input"):
             model.save(name)
     model.save("model.safetensors")

@@ -93,7 +93,7 @@ def test_a_killed_worker_loses_nothing_and_a_killer_fails_alone(folder, cluster)
         client.wait_for_workers(1)
         client.unregister_worker_plugin("deaths")
     assert len(list(folder.glob("*.death"))) == 2
-    assert table.estimate.tolist() == ["error", "done", "done"]
+    assert table.outcome.tolist() == ["error", "done", "done"]
     assert "worker died" in table.message["killer"]
     assert voltages(folder, "unlucky").equals(voltages(folder, "bystander"))
     assert not list(folder.glob("out/*/.*.part"))
@@ -102,7 +102,7 @@ def test_a_killed_worker_loses_nothing_and_a_killer_fails_alone(folder, cluster)
 def test_a_second_run_redoes_only_what_changed(folder, cluster, simulated):
     def state():
         row = run(folder, cluster).loc["own"]
-        return row.estimate, row.model, row.snapshots
+        return row.outcome, row.model, row.snapshots
 
     header = "name,case,sensors,measurements,method,dayfirst\n"
     (folder / "manifest.csv").write_text(f"{header}own,grid.json,sensors.csv,readings.csv,wls,\n")
@@ -185,13 +185,13 @@ def test_bad_feeders_do_not_stop_the_others(folder, cluster, simulated):
     good = ["learned,ieee8,scada,readings.csv,,yes,", "untested,IEEE8,AMI,,wls,,"]
     header = "name,case,sensors,measurements,method,smooth,model"
     table = run(folder, cluster, "\n".join([header, *bad, *good]))
-    assert table.estimate.tolist() == ["error"] * len(bad) + ["done"] * 2
+    assert table.outcome.tolist() == ["error"] * len(bad) + ["done"] * 2
     for message, culprit in zip(table.message, bad.values(), strict=False):
         assert culprit in message
     assert np.allclose(voltages(folder, "learned"), simulated.vm_pu, atol=4e-3)
     assert gridinv.load_model(folder / "out" / "learned" / "model.safetensors").method == "ciirl"
     assert len(gridinv.load_model(folder / "out" / "untested" / "model.safetensors").sensors) > 8
-    assert pd.read_csv(folder / "out" / "fleet.csv").estimate.tolist() == table.estimate.tolist()
+    assert pd.read_csv(folder / "out" / "fleet.csv").outcome.tolist() == table.outcome.tolist()
 
 
 def test_the_history_is_read_as_the_readings_are(folder, monkeypatch):

@@ -5,6 +5,7 @@ from gridinv.adapters.opendss import read_grid, solve
 from gridinv.errors import GridError
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
+from gridinv.physics.sensors import Sensor
 from gridinv.priors.loads import full_power
 from tests.opendss.helpers import BASES, SMALL, gaps, nominal_state, plain_opendss, steady, write
 from tests.opendss.test_truth import disagreements
@@ -192,3 +193,16 @@ def test_only_a_rating_that_the_script_gives_is_one(tmp_path, lines, amperes):
     grid = read_grid(write(tmp_path, f"{SMALL}{lines.replace('GEOMETRY', geometry)}\n{BASES}"))
     (branch,) = (branch for branch in grid.branches if branch.name == "L")
     assert 1e3 * max(branch.rated_ka) == pytest.approx(amperes, abs=0.1)
+
+
+def test_a_customers_meter_reads_its_load_less_its_plant_to_its_neutral(tmp_path):
+    text = f"""{SMALL}New Line.Four phases=4 bus1=Tail.1.2.3.0 bus2=Far.1.2.3.4
+New Load.Shop bus1=Far.1.2.3.4 kv=12.47 kw=300
+New PVSystem.Roof phases=1 bus1=Far.2.4 kv=7.2 pmpp=250 kva=250
+{BASES}"""
+    grid = read_grid(path := write(tmp_path, text))
+    kinds = [("p", ""), ("p", "a"), ("p", "b"), ("q", "b"), ("v", "b"), ("i", "b")]
+    sensors = [Sensor(k + on, k, "customer", "Shop", 1e-3, phase=on) for k, on in kinds]
+    assert disagreements(path, grid, sensors, steady(grid)) == []
+    exact = solve(path, grid, sensors, steady(grid)).exact[0]
+    assert exact[:3] == pytest.approx([0.05, 0.1, -0.15], abs=1e-5)

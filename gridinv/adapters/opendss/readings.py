@@ -11,7 +11,7 @@ from gridinv.adapters.opendss.levels import PHASES, phase_name
 from gridinv.adapters.opendss.reader import Reader
 from gridinv.physics.arrays import Phasors, Reals, stack
 from gridinv.physics.quantities import PARTS
-from gridinv.physics.sensors import Sensor
+from gridinv.physics.sensors import Locator, Sensor
 
 # Two voltages further apart than this are the halves of a centre-tapped winding.
 _OPPOSED_DEGREE = 150
@@ -31,6 +31,7 @@ class Gauges:
         self._metered: dict[Element, int] = {}
         self._sites: dict[tuple[str, str], Site] = defaultdict(lambda: defaultdict(list))
         self._elements = {(kind, e.label.casefold()): e for e, (kind, _) in reader.sides.items()}
+        self._locator = Locator(reader.grid)
         self._add_sites()
         voltages, currents, sums = [], [], []
         terms: list[tuple[int, list[tuple[int, complex]]]] = []
@@ -87,6 +88,8 @@ class Gauges:
 
     def _site(self, sensor: Sensor) -> Site:
         key = sensor.element_type, str(sensor.element).strip().casefold()
+        if sensor.element_type == "customer":
+            return self._customer(sensor)
         if key in self._sites:
             return self._sites[key]
         element, wanted = self._elements[key], str(sensor.side).strip().casefold()
@@ -96,6 +99,23 @@ class Gauges:
         for k, point in enumerate(element.points):
             if sides[k] == side and point[1]:
                 site[point].append((self._current(element, k), 1))
+        return site
+
+    def _customer(self, sensor: Sensor) -> Site:
+        """A load with the plant behind its meter. A phase is read to its own neutral."""
+        places = self._locator.find("load", sensor.element)
+        places = places + ([] if sensor.quantity.is_voltmeter else self._locator.plant_at(sensor))
+        ports = {k: self._reader.draws[k].port for k in places}
+        on_phase = {
+            k: (a, b)
+            for k, (a, b) in ports.items()
+            if phase_name(a[1]) == sensor.phase and b[1] not in PHASES
+        }
+        site: Site = defaultdict(list)
+        for k, port in (on_phase or ports).items():
+            for point, sign in zip(port, (1, -1), strict=True):
+                if point[1]:
+                    site[point].append((k, sign))
         return site
 
     def _voltage(self, chosen: list[Point]) -> list[tuple[Point, float]]:
@@ -113,5 +133,7 @@ class Gauges:
 def _chosen(sensor: Sensor, site: Site) -> list[Point]:
     """The conductors that a sensor's phase picks: all of them, if it has none."""
     by_phase = {phase_name(number): (bus, number) for bus, number in site}
+    if sensor.element_type == "customer" and set(by_phase) == {sensor.phase, "n"}:
+        return list(site)
     wanted = [sensor.phase] if sensor.phase in by_phase else list(sensor.phase)
     return [by_phase[phase] for phase in wanted] or list(site)
