@@ -2,7 +2,19 @@
 
 from gridinv.report.feeder import feeder, profile
 from gridinv.report.latent import latent
-from gridinv.report.series import bus, extremes, timeline
+from gridinv.report.planning import capacity, envelopes
+from gridinv.report.series import bus, customers, extremes, timeline
 from gridinv.report.validation import validation
 
-__all__ = ["bus", "extremes", "feeder", "latent", "profile", "timeline", "validation"]
+__all__ = [
+    "bus",
+    "capacity",
+    "customers",
+    "envelopes",
+    "extremes",
+    "feeder",
+    "latent",
+    "profile",
+    "timeline",
+    "validation",
+]

@@ -20,6 +20,7 @@ class Extreme(NamedTuple):
 
     Attributes:
         snapshot: The result of that time alone, for the value's error bar.
+        surely: The value, taken two standard deviations towards the middle.
     """
 
     value: float
@@ -27,6 +28,7 @@ class Extreme(NamedTuple):
     time: Any
     status: str
     snapshot: Result
+    surely: float
 
 
 @dataclass
@@ -66,8 +68,8 @@ class RunSummary:
         self.statuses.update(result.status.value_counts().to_dict())
         self.domains += Counter(result.domain.value_counts().to_dict())
         self.reasons += reasons(result)
-        self.lowest = _beyond(self.lowest, result.vm_pu, result, -1)
-        self.highest = _beyond(self.highest, result.vm_pu, result, 1)
+        self.lowest = _beyond(self.lowest, result.vm_pu, result, -1, result.vm_std_pu)
+        self.highest = _beyond(self.highest, result.vm_pu, result, 1, result.vm_std_pu)
         if isinstance(result.grid.labels, pd.MultiIndex):
             self.unbalance = _beyond(self.unbalance, result.unbalance_percent, result, 1)
         self.rejected.update(result.rejected.value_counts(["sensor", "reason"]).to_dict())
@@ -141,19 +143,27 @@ def briefly(state: str) -> str:
 
 
 def _beyond(
-    record: Extreme | None, table: pd.DataFrame, result: Result, sign: int
+    record: Extreme | None,
+    table: pd.DataFrame,
+    result: Result,
+    sign: int,
+    std: pd.DataFrame | None = None,
 ) -> Extreme | None:
-    """The greatest of a record and a table's values or, with a sign of −1, the least."""
-    values = table.to_numpy()
+    """The value that is known to be greatest or, with a sign of −1, least: a record or a table's.
+
+    One that is extreme only within its error bar does not count as such.
+    """
+    values = table.to_numpy() if std is None else table.to_numpy() - 2 * sign * std.to_numpy()
     by_row = (np.fmax if sign > 0 else np.fmin).reduce(values, axis=1, initial=np.nan)
     if np.isnan(by_row).all():
         return record
     row = int(np.nanargmax(sign * by_row))
-    if record is not None and sign * record.value >= sign * by_row[row]:
+    if record is not None and sign * record.surely >= sign * by_row[row]:
         return record
-    node = table.columns.tolist()[np.nanargmax(sign * values[row])]
+    column = int(np.nanargmax(sign * values[row]))
+    value, node = float(table.iloc[row, column]), table.columns.tolist()[column]
     alone = Result(result.estimate.take(np.array([row])), result.time[[row]])
-    return Extreme(float(by_row[row]), node, table.index[row], result.status.iloc[row], alone)
+    return Extreme(value, node, table.index[row], result.status.iloc[row], alone, by_row[row])
 
 
 class RejectedLog:

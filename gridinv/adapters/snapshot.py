@@ -1,6 +1,6 @@
 """Writing one estimated snapshot into the user's own model, for the tool that it came from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +80,12 @@ def write_snapshot(case: Any, solved: SolvedCase, title: str, path: Path) -> Non
         )
     errors, count = edits.errors.copy(), Places.of(filed).ratio.stop
     errors[:count] += solved.errors[:count]
-    edits = replace(edits, errors=errors, steps=none.steps)
+    resistance, reactance, *_ = np.exp(solved.errors[:count]).reshape(4, -1)
+    unequal = [
+        (k, z.real * resistance[k] + 1j * z.imag * reactance[k]) for k, z in edits.asymmetries
+    ]
+    # The snapshot sets the taps itself, and its loads are net of any unlisted solar.
+    edits = Edits(errors, none.steps, edits.reconnections, tuple(unequal))
     if source and source.suffix.lower() == ".dss":
         from gridinv.adapters.opendss.snapshot import snapshot_script
 

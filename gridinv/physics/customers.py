@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from gridinv.errors import OptionError, listing
-from gridinv.physics.arrays import Reals, across, stack
+from gridinv.physics.arrays import Indices, Reals, across, stack
 from gridinv.physics.grid import GROUND, UNMETERED, Grid, Port
 from gridinv.physics.sensors import Locator
 
@@ -71,25 +71,35 @@ class Customers:
                     if phase := nodes[port[0]].phase:
                         self._buses[f"{spelling}.{phase}"].append(Place((bus, phase), (port,)))
 
+    def _named(self, name: Hashable, buses: bool) -> list[Place]:
+        key = _key(".".join(map(str, name)) if isinstance(name, tuple) else name)
+        found = [] if buses and not isinstance(name, str) else self._known.get(key, [])
+        if found or not buses:
+            return found
+        found = self._buses.get(key, [])
+        if not found and key.startswith("bus."):
+            found = self._buses.get(key := key.removeprefix("bus."), [])
+            return [place for place in found if _key(place.name) == key] or found
+        return [place for place in found if place.name == name] or found
+
+    def has(self, name: Hashable) -> bool:
+        return bool(self._named(name, True))
+
     def find(self, name: Hashable, *, buses: bool = True) -> Place:
         """A customer by its name or as `load.3`; or a bus as `17`, `bus.17`, `17.a` or (17, "a").
 
         An integer is a bus's index. Other names are a customer's before they are a bus's.
         """
-        key = _key(".".join(map(str, name)) if isinstance(name, tuple) else name)
-        found = [] if buses and not isinstance(name, str) else self._known.get(key, [])
-        if buses and not found:
-            found = self._buses.get(key) or self._buses.get(key.removeprefix("bus."), [])
-            found = [place for place in found if place.name == name] or found
+        found = self._named(name, buses)
         if len(found) == 1:
             return found[0]
         if found:
             raise OptionError(
-                f"{name!r} could mean {listing(found)}. In Python, give a bus's index as an "
-                "integer, and a customer by its kind and index."
+                f"{name!r} could mean {listing(found)}. Give its kind and its index, as in bus.17 "
+                "or load.3."
             )
         known = [*map(str, self.names), *(self._buses if buses else ())]
-        near = get_close_matches(key, spelled := {_key(own): own for own in known}, n=1)
+        near = get_close_matches(_key(name), spelled := {_key(own): own for own in known}, n=1)
         raise OptionError(
             f"Grid {self.grid.name!r} has no customer{' or bus' * buses} {name!r}. "
             + (f"Did you mean {spelled[near[0]]!r}?" if near else f"It has {listing(known)}.")
@@ -108,6 +118,15 @@ class Customers:
         if problems:
             raise OptionError(*problems)
         return places
+
+    def greatest(self, values: Reals) -> Indices:
+        """Of (snapshots, loads): the load of each customer that has the greatest value."""
+        first = np.array([place.loads[0] for place in self.places], int)
+        loads = np.tile(first, (len(values), 1))
+        for k, own in enumerate(place.loads for place in self.places):
+            if len(own) > 1:
+                loads[:, k] = np.take(own, values[:, own].argmax(1))
+        return loads
 
     def spans(self, ports: Sequence[Port]) -> Reals:
         """The nominal voltage across each port, over its nodes' `base_kv`."""

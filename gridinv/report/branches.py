@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from gridinv.model.result import Result
+from gridinv.physics.arrays import Reals
 from gridinv.report.drawing import BAND, moment
 from gridinv.report.durations import TAIL, Clock
 from gridinv.report.wording import (
@@ -28,31 +29,52 @@ def overloads(result: Result, clock: Clock) -> list[Finding]:
         return []
     loading, std = table.to_numpy(), result.loading_std_percent[table.columns].to_numpy()
     chance = np.nan_to_num(ndtr((loading - 100) / np.maximum(std, _SMALLEST_STD_PERCENT)))
-    names, most = branch_names(result.grid), chance.max(0)
+    sure = (chance > 1 - TAIL) & (result.status != "suspect").to_numpy()[:, None]
+    names = [*map(branch_names(result.grid).__getitem__, table.columns)]
+    surely = np.nan_to_num(loading - BAND * std, nan=-np.inf)
 
-    def peak(k: int) -> tuple[str, str]:
-        row = int(np.nanargmax(loading[:, k]))
-        return f"{loading[row, k]:.0f} ± {std[row, k]:.2g}%", moment(table.index[row])
+    def peak(k: int, ranked: Reals) -> tuple[str, str, str]:
+        row = int(ranked[:, k].argmax())
+        return names[k], f"{loading[row, k]:.0f} ± {std[row, k]:.2g}%", moment(table.index[row])
 
-    possible = np.flatnonzero(most > TAIL)
-    possible = possible[np.argsort(-clock.weight @ chance[:, possible])]
-    rows = []
-    for k in possible[:MOST_ROWS]:
-        time = clock.expected(chance[:, k])
-        rows.append((names[table.columns[k]], time.mean, time.interval, *peak(k), percent(most[k])))
-    likely, highest = int((most > 0.5).sum()), int(np.nanmax(loading, axis=0).argmax())
-    headline = "No overload."
-    if len(possible):
-        state = f"{counted(likely, 'branch', 'branches')} probably overloaded"
-        longest = names[table.columns[possible[0]]], clock.expected(chance[:, possible[0]])
-        headline = f"{state if likely else 'No overload is likely'}. "
-        headline += "The longest is expected of {}: {}.".format(*longest)
-    headline += " The highest loading is that of {}, {} of its rating, at {}.".format(
-        names[table.columns[highest]], *peak(highest)
+    known = np.flatnonzero(sure.any(0))
+    known = known[np.argsort(-clock.weight @ sure[:, known], kind="stable")]
+    unknown = np.flatnonzero((chance > TAIL).any(0) & ~sure.any(0))
+    unknown = unknown[np.argsort(-chance.max(0)[unknown], kind="stable")]
+    headline = "No overload is known." if len(unknown) else "No overload."
+    if len(known):
+        headline = (
+            f"{counted(len(known), 'branch was', 'branches were')} overloaded, for at least "
+            f"{clock.during(sure.any(1))} in all."
+        )
+    headline += " The highest known loading is that of {}, {} of its rating, at {}.".format(
+        *peak(int(surely.max(0).argmax()), surely)
     )
-    header = ["Branch", f"Expected {clock.unit}", "95% interval", "Peak", "When", "Probability"]
-    tables = [Table("Branches that may have been overloaded", header, rows, len(possible))]
-    return [Finding("Loading", headline, likely > 0, "", tables)]
+    if len(unknown):
+        headline += f" Of {counted(len(unknown), 'branch', 'branches')}, the readings cannot tell."
+    unrated = result.loading_percent.shape[1] - table.shape[1]
+    remark = f"The grid gives no rating for {counted(unrated, 'branch', 'branches')}." * (
+        unrated > 0
+    )
+    settle = "a meter of its current" if result.measured is result else "better known loads"
+    tables = [
+        Table(
+            "Known to be overloaded",
+            ["Branch", "Peak", "When", "At least", "At most"],
+            [
+                (*peak(k, surely), clock.during(sure[:, k]), clock.during(chance[:, k] > TAIL))
+                for k in known[:MOST_ROWS]
+            ],
+            len(known),
+        ),
+        Table(
+            "May have been overloaded",
+            ["Branch", "Peak", "When", "Probability", "What would settle it"],
+            [(*peak(k, chance), percent(chance[:, k].max()), settle) for k in unknown[:MOST_ROWS]],
+            len(unknown),
+        ),
+    ]
+    return [Finding("Loading", headline, len(known) > 0, remark, tables)]
 
 
 def energy_lost(result: Result, clock: Clock) -> tuple[float, float, float]:

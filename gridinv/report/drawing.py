@@ -13,6 +13,7 @@ from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Locator
 from gridinv.report.bounds import phase_nodes
+from gridinv.studies import options
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000")
@@ -70,18 +71,10 @@ def moment(label: Hashable) -> str:
 
 def row_at(result: Result, time: Hashable) -> int:
     """The row of a time. Among dates an integer counts rows, and None is the last estimate."""
-    index = result.status.index
-    if time is None:
-        solved = np.flatnonzero(result.status != "failed")
-        return int(solved[-1]) if len(solved) else 0
-    try:
-        if isinstance(time, int | np.integer) and not pd.api.types.is_numeric_dtype(index):
-            return range(len(index))[time]
-        return int(np.ravel(np.arange(len(index))[index.get_loc(time)])[0])
-    except (LookupError, TypeError, pd.errors.InvalidIndexError) as error:
-        raise OptionError(
-            f"The result has no snapshot at {time!r}. Give a time from {index[0]} to {index[-1]}."
-        ) from error
+    if time is not None:
+        return options.row_at(result.time, time)
+    solved = np.flatnonzero(result.status != "failed")
+    return int(solved[-1]) if len(solved) else 0
 
 
 def by_phase(grid: Grid, phase: str | None = None) -> dict[str, Indices]:
@@ -100,8 +93,8 @@ def phase_color(grid: Grid, phase: str) -> str:
 
 
 def voltmeters(result: Result) -> tuple[Indices, Indices]:
-    """The sensors that read one node's voltage, and the column of that node."""
-    grid, sensors = result.grid, result.estimate.params.sensors
+    """The sensors that read one node's voltage, and the column of that node. A what-if has none."""
+    grid, sensors = result.grid, result.estimate.params.sensors * (result.measured is result)
     column = {(grid.nodes[k].bus, grid.nodes[k].phase): j for j, k in enumerate(grid.shown)}
     locator, found = Locator(grid), []
     for k, sensor in enumerate(sensors):

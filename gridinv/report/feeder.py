@@ -14,10 +14,11 @@ from gridinv.model.result import Result
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.sensors import Locator
 from gridinv.report import drawing
-from gridinv.report.bounds import Limits, voltage_bounds
+from gridinv.report.bounds import node_bounds
 from gridinv.report.drawing import ALARM, BAND, FAINT, INK, MANY, moment, plain
 from gridinv.report.geometry import Map, grid_map, routes
 from gridinv.report.labels import Labels
+from gridinv.studies.limits import Limits
 
 _COLORINGS = {
     "voltage": ("Voltage", "viridis", "pu"),
@@ -176,7 +177,7 @@ def draw_profile(
     result: Result, row: int, phase: str | None, limits: Limits, ax: Axes | None
 ) -> Axes:
     grid, estimate = result.grid, result.estimate
-    groups, bounds = drawing.by_phase(grid, phase), voltage_bounds(grid, limits)
+    groups, bounds = drawing.by_phase(grid, phase), node_bounds(grid, limits)
     way = routes(grid, result.switches.to_numpy(dtype=bool)[row])
     x, vm, half = way.distance, estimate.vm[row], BAND * estimate.vm_std[row]
     ax = drawing.axes(ax, f"Voltage profile, {_when(result, row)}")

@@ -13,8 +13,6 @@ from gridinv.results.equipment import unsettled
 from gridinv.results.suspects import Suspects
 from gridinv.summary import briefly, reasons
 
-# A learned bias is worth naming from this many times the meter's stated noise.
-_BIASED = 2.0
 _SURE = 0.95
 _MOST_CORRECTIONS = 50
 _MOST_BUSES = 4
@@ -134,11 +132,6 @@ def meters(result: Result) -> Finding:
         how = own.reason.mode()[0], f"{off.median():+.3g}" if len(off) else ""
         when = map(moment, time[time_order(time)][[0, -1]])
         rows.append((name, f"{count:,}", share(count, read[name]), *how, *when))
-    biased = [
-        (sensor.name, f"{bias / sensor.scale:+.3g}", f"{sensor.std_dev / sensor.scale:.3g}")
-        for sensor, bias in zip(params.sensors, params.stats.bias, strict=True)
-        if abs(bias) > _BIASED * sensor.std_dev
-    ]
     headline = "None." if len(rejected) else "None: no reading was rejected."
     if len(counts):
         headline = (
@@ -150,18 +143,13 @@ def meters(result: Result) -> Finding:
             f" Chance explains the rejection of {others:,}{' more' * bool(len(counts))} of the "
             f"{counted(sum(read.values()), 'reading')}."
         )
-    if biased:
-        headline += f" The history showed a bias in {counted(len(biased), 'meter')}."
     header = ["Meter", "Rejected", "Share", "Usual reason", "Off by", "First", "Last"]
     return Finding(
         "Suspect meters",
         headline,
-        bool(rows or biased),
-        "Errors are in each meter's own unit." if rows or biased else "",
-        [
-            Table("Rejected readings", header, rows, len(counts)),
-            Table("Corrected biases", ["Meter", "Bias", "Stated noise"], biased, len(biased)),
-        ],
+        bool(rows),
+        "Errors are in each meter's own unit." if rows else "",
+        [Table("Rejected readings", header, rows, len(counts))],
     )
 
 

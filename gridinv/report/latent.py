@@ -56,7 +56,8 @@ def encode(result: Result, rows: Indices, part: str) -> tuple[Reals, Indices]:
     """The Zs or Zc of some snapshots, and their clusters.
 
     Zc is taken under each snapshot's own state and settings, but all in the widest regime, so
-    that one code stands for the same injections everywhere.
+    that one code stands for the same injections everywhere. The codes of the grid's errors,
+    whose number depends on the state, are left out.
     """
     params = result.estimate.params
     engine = LearnedEngine(subset_part(params), torch.float32, torch.device("cpu"), dense=False)
@@ -68,11 +69,12 @@ def encode(result: Result, rows: Indices, part: str) -> tuple[Reals, Indices]:
         return ((readings - ciirl.clusters.centre) @ ciirl.clusters.projection).numpy(), cluster
     at, state = params.grid.layout.controls, result.estimate.answer.state[rows]
     moved = engine.tensor((result.estimate.y[rows, at] - params.grid.nominal[at])[:, params.moving])
+    of_loads = params.priors.loads[ciirl.widest].factor.shape[1]
     codes, order = [], np.argsort(state, kind="stable")
     for k in np.unique(state).tolist():
         encoder, these = ciirl.encoder(k, ciirl.widest), torch.from_numpy(state == k)
         residual = readings[these] - encoder.centre - moved[these] @ encoder.by_setting
-        codes.append(residual @ encoder.code)
+        codes.append(residual @ encoder.code[:, :of_loads])
     return torch.cat(codes).numpy()[np.argsort(order)], cluster
 
 

@@ -2,13 +2,14 @@
 
 import warnings
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import style
 from matplotlib.axes import Axes
@@ -16,15 +17,16 @@ from matplotlib.figure import Figure
 
 from gridinv.atomic import check_writable, whole
 from gridinv.model.result import Result
+from gridinv.physics.customers import customers_of
 from gridinv.readings.times import time_order
-from gridinv.report import branches, findings, series
-from gridinv.report.bounds import Limits, voltage_bounds
+from gridinv.report import branches, findings, planning, series
 from gridinv.report.drawing import moment
 from gridinv.report.durations import Clock
 from gridinv.report.feeder import draw_feeder, draw_profile
 from gridinv.report.latent import latent
 from gridinv.report.violations import Violations
 from gridinv.report.wording import counted
+from gridinv.studies.limits import Limits
 
 _WIDTH_INCHES = 10
 # Clusters say nothing of fewer snapshots than this.
@@ -56,35 +58,50 @@ def write_report(
     limits: Limits = None,
     *,
     inputs: Mapping[str, object] | None = None,
+    notes: Sequence[str] = (),
+    capacity: pd.DataFrame | None = None,
+    envelopes: pd.DataFrame | None = None,
 ) -> None:
     """Write the findings of a result, and then its plots, to one HTML file.
 
     Args:
-        limits: The lowest and highest voltage allowed, in per unit. The default is each node's
-            own limits in the grid, or 0.95 and 1.05 where it has none.
+        limits: The lowest and highest voltage allowed, in pu or as in ("216V", "253V"). The
+            default is each node's own limits in the grid, or 0.95 and 1.05 where it has none.
         inputs: Where the inputs came from, for the head of the page, as in
             `{"Readings": "may.csv"}`. The page has rows for `Grid`, `Sensors` and `Readings`.
+        notes: To show before the result's own.
+        capacity, envelopes: Tables from the result's studies, to open the page with.
     """
     check_writable(path)
-    violations, clock = Violations(result, voltage_bounds(result.grid, limits)), Clock(result.time)
-    found = [
-        findings.outages(result),
-        violations.finding(clock),
+    violations, clock = Violations(result, limits), Clock(result.time)
+    found, plots = [], []
+    if capacity is not None:
+        found.append(planning.capacity_finding(capacity))
+        caption = "The safe hosting capacity at each place, taken alone."
+        plots.append(_figure(caption, 6, lambda ax: planning.capacity(result, capacity, ax=ax)))
+    if envelopes is not None:
+        found.append(planning.envelopes_finding(envelopes))
+        caption = "What each customer may have, over time."
+        plots.append(_figure(caption, 3.6, lambda ax: planning.envelopes(envelopes, ax=ax)))
+    found += [
+        *violations.findings(clock),
         *branches.overloads(result, clock),
+        findings.outages(result),
         findings.switching(result),
-        findings.meters(result),
+        findings.meters(result.measured),
         *findings.corrections(result),
         findings.doubts(result, clock),
         branches.losses(result, clock),
     ]
+    kind = "State estimate of" if result.measured is result else "What-if on"
     page = _TEMPLATES.get_template("page.html").render(
-        name=result.grid.name,
+        title=f"{kind} {result.grid.name}",
         inputs=_inputs(result, inputs or {}),
         findings=found,
-        notes=result.notes,
-        plots=_figures(result, violations.worst, limits),
+        notes=list(dict.fromkeys([*notes, *result.notes])),
+        plots=[*plots, *_figures(result, violations, limits)],
         model_notes=[*result.grid.notes, *result.estimate.params.notes],
-        latent=_latent(result),
+        latent=_latent(result.measured),
     )
     with whole(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
@@ -94,6 +111,7 @@ def _inputs(result: Result, sources: Mapping[str, object]) -> dict[str, str]:
     params, time = result.estimate.params, result.time[time_order(result.time)]
     zone = f" ({time.tz})" if getattr(time, "tz", None) else ""
     buses = counted(params.grid.labels.get_level_values(0).nunique(), "bus", "buses")
+    buses += f", {counted(len(customers_of(result.grid).places), 'customer')}"
     read = counted(int(np.isfinite(result.estimate.readings).sum()), "reading")
     rows = {
         "Period": " to ".join(dict.fromkeys([moment(time[0]), moment(time[-1])])) + zone,
@@ -107,14 +125,15 @@ def _inputs(result: Result, sources: Mapping[str, object]) -> dict[str, str]:
     return {**rows, "Method": f"{_METHODS[params.method]}. The grid's model is {exact}."}
 
 
-def _figures(result: Result, worst: tuple[int, int], limits: Limits) -> Iterator[_Picture]:
-    (row, column), grid = worst, result.grid
+def _figures(result: Result, found: Violations, limits: Limits) -> Iterator[_Picture]:
+    (row, column), grid = found.worst, result.grid
     solved = np.count_nonzero(result.status != "failed")
-    if len(result) > 1:
+    over_time = len(result) > 1 and found.places
+    if over_time:
         yield _figure(
-            "The range of the voltages over time.",
+            "The range of the customers' voltages over time.",
             3.6,
-            lambda ax: series.extremes(result, limits=limits, ax=ax),
+            lambda ax: series.customers(result, limits=limits, ax=ax),
         )
     lanes = result.domain.nunique() + len(grid.controls) + result.status.isin(_DOUBTS).any()
     if len(result) > 1 and lanes > 1:
@@ -126,11 +145,11 @@ def _figures(result: Result, worst: tuple[int, int], limits: Limits) -> Iterator
         )
     if not solved:
         return
-    if len(result) > 1:
+    if over_time:
         yield _figure(
-            "The bus that lies furthest beyond a limit, or nearest to one.",
+            "The customer that is known to lie furthest beyond a limit, or nearest to one.",
             3.6,
-            lambda ax: series.bus(result, grid.nodes[grid.shown[column]].bus, limits=limits, ax=ax),
+            lambda ax: series.customers(result, found.places[column].name, limits=limits, ax=ax),
         )
     yield _figure(
         "The worst snapshot, along the feeder.",

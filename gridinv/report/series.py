@@ -1,6 +1,6 @@
 """Plots against time. A long result is drawn as its range in each stretch, so no peak is lost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,21 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from gridinv.errors import OptionError, listing
 from gridinv.model.result import Result
 from gridinv.physics.arrays import Flags, Reals
+from gridinv.physics.customers import customers_of
 from gridinv.physics.grid import Label
 from gridinv.readings.times import time_order
 from gridinv.report import drawing
-from gridinv.report.bounds import Limits, voltage_bounds
+from gridinv.report.bounds import load_bounds, node_bounds
 from gridinv.report.drawing import ALARM, BAND, COLORS, FAINT, GAP_STEPS, INK, plain
 from gridinv.results.equipment import SURE
+from gridinv.studies.limits import Limits
 
 # More snapshots than this are drawn in stretches, of which there are about half as many.
 _MOST_POINTS = 800
 _MOST_LANES = 8  # of each kind: domains, taps and capacitors
 
 
-class _TimeAxis:
+class TimeAxis:
     """The snapshots in order along an axis, in stretches that are each drawn as one step.
 
     Attributes:
@@ -31,8 +33,7 @@ class _TimeAxis:
         start, end: Where each stretch lies on the axis.
     """
 
-    def __init__(self, result: Result, ax: Axes) -> None:
-        time = result.status.index
+    def __init__(self, time: pd.Index, ax: Axes) -> None:
         self._order = time_order(time)
         if isinstance(time, pd.DatetimeIndex) and not time.hasnans:
             x = date2num(time.tz_localize(None)[self._order].to_numpy())
@@ -100,9 +101,9 @@ def bus(
         limits: The lowest and highest voltage allowed, in place of the grid's.
     """
     grid, estimate = result.grid, result.estimate
-    bounds, columns = voltage_bounds(grid, limits), _columns(result, bus, phase)
+    bounds, columns = node_bounds(grid, limits), _columns(result, bus, phase)
     ax = drawing.axes(ax, f"Voltage at bus {plain(bus)}")
-    axis = _TimeAxis(result, ax)
+    axis = TimeAxis(result.time, ax)
     for name, k in columns.items():
         color, label = drawing.phase_color(grid, name), f"phase {plain(name)}" if name else None
         vm, half = estimate.vm[:, k], BAND * estimate.vm_std[:, k]
@@ -121,6 +122,46 @@ def bus(
             ax.plot(x, y, ".", color=INK, ms=2.5, label=None if k else "reading")
     drawing.draw_limits(ax, bounds.low[shown], bounds.high[shown])
     ax.set_ylabel("Voltage, pu")
+    drawing.legend(ax, drop=3.8)
+    return ax
+
+
+def customers(
+    result: Result, name: Hashable = None, *, limits: Limits = None, ax: Axes | None = None
+) -> Axes:
+    """The voltage of one customer over time, with its 95% band; or the range of all, by phase.
+
+    Args:
+        limits: The lowest and highest voltage allowed. With limits in volts, the plot is in volts.
+    """
+    grid, (vm, std), bounds = result.grid, result.connections, load_bounds(result.grid, limits)
+    known = customers_of(grid)
+    places = known.places if name is None else [known.find(name, buses=False)]
+    loads = np.array([k for place in places for k in place.loads], int)
+    in_volts = bounds.volts is not None and np.isfinite(bounds.volts[loads]).all()
+    scale = bounds.volts if bounds.volts is not None and in_volts else np.ones(len(grid.loads))
+    title = (
+        "Lowest and highest voltage at customers" if name is None else f"Voltage at {plain(name)}"
+    )
+    ax = drawing.axes(ax, title)
+    axis, phases = (
+        TimeAxis(result.time, ax),
+        np.array([grid.nodes[own.port[0]].phase for own in grid.loads]),
+    )
+    for phase in np.unique(phases[loads]).tolist():
+        own, color = loads[phases[loads] == phase], drawing.phase_color(grid, phase)
+        v, half = vm[:, own] * scale[own], BAND * std[:, own] * scale[own]
+        for how, sign, label in (
+            (np.fmin, -1, f"phase {plain(phase)}" if phase else "estimate"),
+            (np.fmax, 1, None),
+        ):
+            if name is None or sign < 0 or axis.thinned:
+                axis.curve(ax, how, how.reduce(v, axis=1), color, label)
+        ends = np.fmin.reduce(v - half, axis=1), np.fmax.reduce(v + half, axis=1)
+        axis.band(ax, *ends, color=color, alpha=0.1 if name is None else 0.22)
+    ax.fill_between([], [], color=FAINT, alpha=0.6, linewidth=0, label="with 95% band")
+    drawing.draw_limits(ax, *((own * scale)[loads].round(6) for own in (bounds.low, bounds.high)))
+    ax.set_ylabel("Voltage, V" if in_volts else "Voltage, pu")
     drawing.legend(ax, drop=3.8)
     return ax
 
@@ -146,9 +187,9 @@ def extremes(result: Result, *, limits: Limits = None, ax: Axes | None = None) -
     Args:
         limits: The lowest and highest voltage allowed, in place of the grid's.
     """
-    bounds = voltage_bounds(result.grid, limits)
+    bounds = node_bounds(result.grid, limits)
     ax = drawing.axes(ax, "Lowest and highest voltage on the feeder")
-    axis = _TimeAxis(result, ax)
+    axis = TimeAxis(result.time, ax)
     for name, columns in drawing.by_phase(result.grid).items():
         color, vm = drawing.phase_color(result.grid, name), result.estimate.vm[:, columns]
         low, high = np.fmin.reduce(vm, axis=1), np.fmax.reduce(vm, axis=1)
@@ -172,7 +213,7 @@ def timeline(result: Result, *, ax: Axes | None = None) -> Axes:
     ax = drawing.axes(
         ax, "Switching states and taps" + ("" if inferred else ", as reported or assumed")
     )
-    axis, names = _TimeAxis(result, ax), []
+    axis, names = TimeAxis(result.time, ax), []
 
     def lane(name: str) -> int:
         names.append(name)
@@ -198,7 +239,7 @@ def timeline(result: Result, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _bars(ax: Axes, axis: _TimeAxis, these: Flags, level: int, color: str) -> None:
+def _bars(ax: Axes, axis: TimeAxis, these: Flags, level: int, color: str) -> None:
     """A stretch of time is filled as high as the share of its snapshots, and never out of sight."""
     share = axis.reduce(np.add, these.astype(int)) / axis.reduce(np.add, np.ones(len(these)))
     x = np.column_stack([axis.start, axis.start, axis.end, axis.end])
@@ -206,7 +247,7 @@ def _bars(ax: Axes, axis: _TimeAxis, these: Flags, level: int, color: str) -> No
     ax.fill_between(x.ravel(), level - height.ravel(), level + height.ravel(), color=color, lw=0)
 
 
-def _controls(ax: Axes, axis: _TimeAxis, result: Result, lane: Callable[[str], int]) -> None:
+def _controls(ax: Axes, axis: TimeAxis, result: Result, lane: Callable[[str], int]) -> None:
     """In grey, each snapshot's likeliest position. In black, the last that was sure."""
     order = np.arange(len(result))[time_order(result.status.index)]
     failed = (result.status == "failed").to_numpy()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gridinv.physics.grid import Grid
+from gridinv.studies.limits import branch_name
 
 MOST_ROWS = 12
 
@@ -50,7 +51,4 @@ def figure(value: float) -> str:
 
 def branch_names(grid: Grid) -> dict[tuple[str, object], str]:
     """By the columns of a result's tables."""
-    kinds = {"trafo": "transformer", "trafo3w": "transformer"}
-    return {
-        (b.kind, b.index): f"{kinds.get(b.kind, b.kind)} {b.name or b.index}" for b in grid.branches
-    }
+    return {(branch.kind, branch.index): branch_name(branch) for branch in grid.branches}

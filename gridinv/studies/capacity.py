@@ -80,7 +80,7 @@ def hosting_capacity(
     if not periods.bounded:
         remarks[table.p_mw > 0] = "too few estimates can be trusted"
     table["time"], table["remark"] = basis.time[snapshot], remarks
-    table.attrs["notes"] = notes
+    table.attrs = {"direction": direction, "notes": notes}
     advance(1)
     return table
 

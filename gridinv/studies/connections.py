@@ -9,7 +9,7 @@ from scipy import sparse
 from gridinv.inference.estimate import Estimate
 from gridinv.inference.linear_model import Effect
 from gridinv.inference.posterior import Component, Moments, Posterior
-from gridinv.physics.arrays import GROUND, Indices, Phasors, Reals
+from gridinv.physics.arrays import GROUND, Phasors, Reals
 from gridinv.physics.customers import customers_of
 from gridinv.physics.grid import Grid
 from gridinv.studies.baseline import blocks
@@ -24,17 +24,8 @@ class Connections(NamedTuple):
 
     def by_customer(self, grid: Grid) -> "Connections":
         """A customer on several phases has that of the phase furthest from 1 pu."""
-        loads = _worst(grid, np.nan_to_num(np.abs(self.vm - 1), nan=-1))
+        loads = customers_of(grid).greatest(np.nan_to_num(np.abs(self.vm - 1), nan=-1))
         return Connections(*(np.take_along_axis(own, loads, 1) for own in self))
-
-
-def _worst(grid: Grid, distance: Reals) -> Indices:
-    places = customers_of(grid).places
-    loads = np.tile(np.array([place.loads[0] for place in places], int), (len(distance), 1))
-    for k, own in enumerate(place.loads for place in places):
-        if len(own) > 1:
-            loads[:, k] = np.take(own, distance[:, own].argmax(1))
-    return loads
 
 
 def across_loads(grid: Grid) -> sparse.csr_array:

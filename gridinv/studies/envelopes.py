@@ -76,7 +76,7 @@ def envelopes(
         if these.any():
             notes.append(f"The envelopes are zero at {listing(basis.time[these], 3)}: {why}.")
     table = pd.DataFrame(np.where(found < _UNLIMITED_MW / 2, found, np.inf), basis.time, names)
-    table.attrs["notes"] = notes
+    table.attrs = {"direction": direction, "notes": notes}
     return table
 
 

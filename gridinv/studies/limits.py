@@ -35,7 +35,7 @@ class Bounds:
     """The limits of some ports in pu, and in words where they come from.
 
     Attributes:
-        volts: What 1 pu is at each, if the limits were given in volts.
+        volts: What 1 pu is at each, if the limits were given in volts. NaN at other levels.
     """
 
     low: Reals
@@ -101,7 +101,7 @@ def _in_volts(grid: Grid, low: float, high: float, ports: Sequence[Port]) -> Bou
     volts = np.where(suits, nominal, np.median(nominal[suits]))
     origin = f"{low:g} to {high:g} V, as given"
     origin += "" if suits.all() else ", and the same in pu at other voltage levels"
-    return Bounds(low / volts, high / volts, origin, volts)
+    return Bounds(low / volts, high / volts, origin, np.where(suits, volts, np.nan))
 
 
 def branch_name(branch: Branch) -> str:

@@ -6,7 +6,7 @@ fitted once more: the smallest further errors, by their prior, that close the ga
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, lsmr
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, lsmr
 
 from gridinv.adapters.snapshot import SolvedCase
 from gridinv.physics.arrays import Phasors, Reals
@@ -40,7 +40,7 @@ def solved_case(basis: Basis, row: int, params: ModelParameters) -> SolvedCase:
         if not np.abs(gap).max() > _CLOSE_PU:
             break
         factor = sparse.csr_array(uncertainty.factor[: at.size])
-        by_cause = effect @ sparse.linalg.aslinearoperator(factor)
+        by_cause = effect @ aslinearoperator(factor)
         errors = (
             errors
             + factor @ lsmr(by_cause, gap, _GAP_PU * np.sqrt(len(gap)), maxiter=_MOST_STEPS)[0]

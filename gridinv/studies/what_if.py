@@ -38,7 +38,10 @@ class WhatIf:
         grid: With a load for the extra power at each bus.
         before, after: The mean of each snapshot. `after` has the inputs of `flows.grid`.
         fixed: The controls whose positions were given.
+        progress: Takes the share done of each pass over the draws.
     """
+
+    progress: Callable[[float], None] | None = None
 
     def __init__(
         self,
@@ -180,9 +183,7 @@ class WhatIf:
         found = y @ self._joined, topology, (of @ v.T).T
         return States(*(own.reshape(len(rows), draws, *own.shape[1:]) for own in found))  # type: ignore[arg-type]
 
-    def in_blocks(
-        self, progress: Callable[[float], None] | None = None
-    ) -> Iterator[tuple[Indices, Solved, Solved, Solved]]:
+    def in_blocks(self) -> Iterator[tuple[Indices, Solved, Solved, Solved]]:
         """Some rows, their mean after, and their draws before and after: (rows, draws, ...)."""
         rows, done = np.flatnonzero(self.solved), 0
         for own in blocks(rows, 4 * _DRAWS * self.flows.size):
@@ -191,8 +192,8 @@ class WhatIf:
                 for solved in self.draws(own, _DRAWS)[:2]
             )
             yield own, Solved(*(part[self._row[own]] for part in self.after)), before, after
-            if progress:
-                progress((done := done + len(own)) / len(rows))
+            if self.progress:
+                self.progress((done := done + len(own)) / len(rows))
 
 
 def _extra_power(

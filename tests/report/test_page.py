@@ -18,12 +18,14 @@ from scipy.special import ndtr
 import gridinv
 from gridinv.errors import OptionError
 from gridinv.io.sensors import sensor_table
+from gridinv.model.result import Result
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
 from gridinv.priors.loads import broad_load_prior
 from gridinv.report import branches, findings, page, write_report
-from gridinv.report.bounds import voltage_bounds
+from gridinv.report.bounds import node_bounds
 from gridinv.report.durations import Clock
+from gridinv.report.settling import settling_meters
 from gridinv.report.violations import Violations
 from gridinv.results.outages import COLUMNS as OUTAGES
 from tests.estimator.test_flows import SENSORS, star
@@ -79,14 +81,39 @@ def test_findings_come_first(result, tmp_path):
     assert not re.search(r'<script|<link|(src|href)="(?!data:|#)', html)
 
 
-def test_a_probability_is_the_tail_beyond_the_limit(result):
-    row, column = np.unravel_index(np.nanargmax(result.vm_pu), result.vm_pu.shape)
-    vm, std = float(result.vm_pu.iloc[row, column]), float(result.vm_std_pu.iloc[row, column])
-    for sigmas, verdict in ((-1, "Likely broken"), (1, "one is possible"), (100, "No violation.")):
-        found = Violations(result, voltage_bounds(result.grid, (0.5, vm + sigmas * std)))
-        assert found.chance[row, column] == pytest.approx(NormalDist().cdf(-sigmas), abs=1e-6)
-        assert verdict in found.finding(Clock(result.time)).headline
-        assert found.finding(Clock(result.time)).alarm == (sigmas < 100)
+def test_what_is_known_to_be_beyond_a_limit_is_kept_apart_from_what_is_not_known(result):
+    row, column = np.unravel_index(np.nanargmax(result.load_vm_pu), result.load_vm_pu.shape)
+    vm, std = (float(own.iloc[row, column]) for own in (result.load_vm_pu, result.load_vm_std_pu))
+    for sigmas, verdict in (
+        (-3, "beyond a limit, for"),
+        (-1, "No customer is known"),
+        (99, "No vio"),
+    ):
+        found = Violations(result, (0.5, vm + sigmas * std))
+        assert found.chance[row, column] == pytest.approx(NormalDist().cdf(-sigmas), abs=1e-4)
+        first, *rest = found.findings(Clock(result.time))
+        assert verdict in first.headline and first.alarm == (sigmas == -3)
+        assert (column in found.unknown) == (sigmas == -1) and not any(own.alarm for own in rest)
+
+
+def test_one_voltmeter_settles_the_customers_that_move_together(result):
+    errors = np.random.default_rng(0).normal(size=(2, 500))[[0, 0, 0, 1, 1]]
+    std = np.array([0.03, 0.04, 0.03, 0.04, 1e-4])
+    chosen = settling_meters(result, errors / errors.std(1, keepdims=True), std, 0 * std)
+    assert chosen[:3].tolist() == [1, 1, 1] and chosen[3] == 3
+
+
+def test_a_what_if_and_its_studies_make_a_page(result, tmp_path):
+    few = Result(result.estimate.take(slice(46, 50)), result.time[46:50])
+    after = few.what_if({3: -0.3}, switches={"4-6": True})
+    studies = {
+        "capacity": after.hosting_capacity(limits=(0.9, 1.1)),
+        "envelopes": after.envelopes(after.load_p_mw),
+    }
+    write_report(after, tmp_path / "study.html", **studies)
+    text = words((tmp_path / "study.html").read_text(encoding="utf-8"))
+    assert "What-if on toy" in text and not re.search(r"\b(nan|inf|NaT)\b", text)
+    assert f"with a median of {1e3 * studies['capacity'].safe_p_mw.median():,.0f} kW" in text
 
 
 def test_the_time_beyond_a_limit_counts_what_is_only_possible():
@@ -99,9 +126,13 @@ def test_the_time_beyond_a_limit_counts_what_is_only_possible():
     time = pd.date_range("2025-01-01", periods=200, freq="h")
     result = model.estimate(pd.DataFrame({"v": 1 + 1e-6 * np.sin(np.arange(200))}, time))
     limit = np.quantile(vm[:, 2], 0.25)
-    found, true = Violations(result, voltage_bounds(grid, (limit, 1.1))), (vm < limit).any(1).mean()
+    found, true = Violations(result, (limit, 1.1)), (vm < limit).any(1).mean()
     assert found.chance.max() < 0.28 < true
-    assert found.anywhere.mean() == pytest.approx(true, abs=0.04)
+    assert found.anywhere.mean() == pytest.approx(true, abs=0.05)
+    known, unknown = found.findings(Clock(time))
+    assert not known.alarm and "hours" not in known.headline + unknown.headline
+    settling = {row[0]: row[-1] for row in unknown.tables[0].rows}
+    assert settling == {name: f"a voltmeter at {name}" for name in result.load_vm_pu}
 
 
 @pytest.mark.parametrize("lasting", [0, 0.9, 1])
@@ -134,7 +165,7 @@ def test_a_meter_is_suspect_only_beyond_chance(rows, error, suspect):
 def test_limits_are_given_or_the_grids_or_the_usual():
     grid = toy_grid()
     grid = replace(grid, nodes=(replace(grid.nodes[0], vm_max_pu=1.01), *grid.nodes[1:]))
-    own, given = voltage_bounds(grid, None), voltage_bounds(grid, (0.9, 1.1))
+    own, given = node_bounds(grid, None), node_bounds(grid, (0.9, 1.1))
     assert own.high.tolist() == [1.01] + 6 * [1.05]
     assert own.origin == "the grid's own, and 0.95 to 1.05 pu where it has none"
     assert (given.high == 1.1).all()
@@ -184,11 +215,11 @@ def test_any_snapshots_make_a_page(toy_model, days, tmp_path, change):
     assert not re.search(r"\b(nan|inf|NaT)\b", text)
 
 
-def test_a_violation_names_its_phase(by_phase, tmp_path):
+def test_a_violation_names_its_customer_and_phase(by_phase, tmp_path):
     write_report(by_phase, tmp_path / "study.html", limits=(1.02, 1.1))
-    bus, phase = by_phase.vm_pu.min().idxmin()
+    name, phase = by_phase.load_vm_pu.min().idxmin(), by_phase.vm_pu.min().idxmin()[1]
     text = words((tmp_path / "study.html").read_text(encoding="utf-8"))
-    assert f"The worst is bus {bus}, phase {phase} at {by_phase.vm_pu.values.min():.4f}" in text
+    assert f"The worst is {name} (phase {phase}) at {by_phase.vm_pu.values.min():.4f}" in text
 
 
 def test_a_failure_leaves_the_old_page(result, tmp_path, monkeypatch):

@@ -27,7 +27,11 @@ def bus_colors(ax):
 
 @pytest.mark.parametrize("name", sorted(set(plot.__all__) - {"validation"}))
 def test_a_plot_draws_on_the_axes_given_or_on_new_ones(result, name):
-    arguments = (result, 4) if name == "bus" else (result,)
+    arguments = {
+        "bus": lambda: (result, 4),
+        "capacity": lambda: (result, result.hosting_capacity(limits=(0.8, 1.2))),
+        "envelopes": lambda: (result.envelopes(["L1", "L3"]),),
+    }.get(name, lambda: (result,))()
     figure, ax = pyplot.subplots()
     assert getattr(plot, name)(*arguments, ax=ax) is ax
     assert ax.has_data()

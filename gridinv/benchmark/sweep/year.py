@@ -14,11 +14,12 @@ from gridinv.benchmark.sweep.tables import METHODS
 from gridinv.benchmark.tables import Barred, Row, Table
 from gridinv.benchmark.trial import percent
 from gridinv.physics.sensors import Sensor
-from gridinv.report.bounds import voltage_bounds
+from gridinv.report.bounds import load_bounds
 from gridinv.report.branches import energy_lost
 from gridinv.report.durations import Clock
 from gridinv.report.violations import Violations
 from gridinv.simulation import Scenario, noisy, solve_batched
+from gridinv.studies.connections import across_loads
 
 _CODE, _DAYS = "1-MV-rural--2-sw", 366
 _CLOSE = 0.1
@@ -48,14 +49,17 @@ def totals(case: Case, days: int, options: Options) -> Table:
     sensors, scenario = [*sweep.sensors, *fed], ordinary(grid, NEW_YEAR, days * SNAPSHOTS, seed)
     truth, count = solve_batched(grid, sensors, scenario), len(sweep.sensors)
     readings = noisy(truth, sensors, seed).iloc[:, :count] / [own.scale for own in sweep.sensors]
-    clock, bounds = Clock(scenario.time), voltage_bounds(grid, None)
-    beyond = ((truth.vm_pu < bounds.low) | (truth.vm_pu > bounds.high)).any(1)
+    clock, bounds = Clock(scenario.time), load_bounds(grid, None)
+    v = np.zeros((len(readings), len(grid.nodes)), complex)
+    v[:, grid.shown] = truth.vm_pu * np.exp(1j * np.radians(truth.va_degree))
+    vm = np.abs(across_loads(grid) @ v.T).T
+    beyond = ((vm < bounds.low) | (vm > bounds.high)).any(1)
     lost = truth.exact[:, count:].sum(1) - truth.scenario.y[:, grid.layout.p].sum(1)
 
     rows, notes = [], []
     for method in METHODS:
         result = sweep.model(method).estimate(readings, smooth=method == "ciirl")
-        hours = clock.expected(Violations(result, bounds).anywhere)[:3]
+        hours = clock.expected(Violations(result, None).anywhere)[:3]
         rows += [
             _row(method, "hours beyond a limit", float(clock.weight @ beyond), *hours),
             _row(method, "losses, MWh", float(clock.weight @ lost), *energy_lost(result, clock)),
