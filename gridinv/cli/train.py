@@ -28,6 +28,7 @@ _DATA_SUFFIXES = (".csv", ".json", ".dss", ".m", ".mat", ".xml", ".zip", ".xlsx"
     metavar="FILE",
     help="Write the corrected grid: a pandapower .json, or a .dss script of edits for OpenDSS.",
 )
+@click.option("--earlier", metavar="MODEL", help="Say which findings are new since this model.")
 @options.method
 @options.exact_grid
 @options.tolerances
@@ -44,6 +45,7 @@ def train(
     output: str,
     corrections: str | None,
     save_grid: str | None,
+    earlier: str | None,
     save_sensors: str | None,
     **settings: Any,
 ) -> None:
@@ -51,10 +53,10 @@ def train(
     options.check_method(settings["method"])
     how = {name: settings.pop(name) for name in options.READING.split()}
     if not history:
-        options.refuse(f"{options.READING} corrections save_grid", "without --history.")
+        options.refuse(f"{options.READING} corrections save_grid earlier", "without --history.")
     outputs = {"-o": output, "--corrections": corrections, "--save-grid": save_grid}
     outputs |= {"--save-sensors": save_sensors}
-    options.check_outputs(outputs, case, sensors, *history)
+    options.check_outputs(outputs, case, sensors, earlier, *history)
     if Path(output).suffix.lower() in _DATA_SUFFIXES:
         raise OutputError(f"Cannot write a model as {output}: end its name in .safetensors.")
 
@@ -64,12 +66,14 @@ def train(
     from gridinv.io.readings import read_readings
     from gridinv.io.results import check_target, write_table
     from gridinv.io.sensors import sensor_table
+    from gridinv.model.model import load_model
 
     for table_file in filter(None, (corrections, save_sensors)):
         check_target(table_file)
     if save_grid:
         check_grid_target(case, Path(save_grid))
 
+    before = load_model(earlier, device="cpu") if earlier else None
     grid, notes, recorded = api.load_grid(case), list[str](), ""
     meters = api.load_sensors(sensors, grid, history or None, notes, **how)
     if history:
@@ -95,11 +99,20 @@ def train(
             ("Domains", few(model.domains, _MOST_LINES)),
             ("Bound", _bound(model)),
             ("Corrections", correction_lines(model) or ("none" if history else "")),
+            *(_changes(model, before) if before else ()),
             ("Notes", "\n".join([*notes, *model.notes])),
             ("Trained", f"in {seconds:.0f} s on {model.device}"),
             ("Written", ", ".join(filter(None, outputs.values()))),
         ]
     )
+
+
+def _changes(model: "Model", earlier: "Model") -> list[tuple[str, str]]:
+    table, rows = model.corrections_since(earlier), []
+    for change, own in ((name, table[table.change == name]) for name in ("new", "gone")):
+        lines = [f"{row.probability:4.0%}  {row.finding}" for row in own.itertuples()]
+        rows.append((change.title(), few(lines, _MOST_LINES) or "none"))
+    return rows
 
 
 def _rounded(cell: Any) -> Any:

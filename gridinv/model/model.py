@@ -32,7 +32,7 @@ from gridinv.readings.record import Readings
 from gridinv.readings.times import minutes, seconds, time_order
 from gridinv.readings.timing.memory import Recalled
 from gridinv.readings.units import unit_of
-from gridinv.trained.corrections import correction_table
+from gridinv.trained.corrections import correction_table, new_corrections
 from gridinv.trained.modelfile import read_records, write_records
 from gridinv.trained.parameters import METHODS, ModelParameters
 
@@ -142,9 +142,16 @@ class Model:
     def corrections(self) -> pd.DataFrame:
         """What the history showed to be wrong with the grid file and the meters, worst first.
 
-        The columns are kind, element, filed, learned, std_dev, probability and finding.
+        The columns are kind, element, filed, learned, std_dev, probability, finding, since and
+        elements.
         """
         return correction_table(self.params.calibration.corrections)
+
+    def corrections_since(self, earlier: "Model") -> pd.DataFrame:
+        """The findings that only one of two models has, with `change` as `new` or `gone`."""
+        now, before = (own.params.calibration.corrections for own in (self, earlier))
+        new, gone = new_corrections(now, before), new_corrections(before, now)
+        return correction_table(new + gone).assign(change=["new"] * len(new) + ["gone"] * len(gone))
 
     def estimate(
         self,

@@ -1,6 +1,7 @@
 """A corrected network, solved by pandapower itself, has the voltages of gridinv's edited grid."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pandapower as pp
@@ -11,7 +12,7 @@ from pandapower.toolbox import nets_equal
 import gridinv
 from gridinv.adapters.corrected import write_corrected
 from gridinv.errors import GridError, OptionError, OutputError
-from gridinv.physics.edits import edited
+from gridinv.physics.edits import Reconnection, edited
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
 from tests.cases import nets
@@ -78,3 +79,21 @@ def test_what_cannot_be_saved_is_refused(tmp_path, ieee8_model):
     with pytest.raises(GridError, match="no file to correct"):
         saved(ieee8_model.grid, tmp_path / "net.json")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_moved_customer_unlisted_solar_and_a_foreign_customer_are_saved(tmp_path):
+    net = nets.substation()
+    for name in ("moved", "foreign"):
+        pp.create_load(net, net.load.bus[0], 0.1, name=name)
+    filed = gridinv.load_grid(net)
+    moved, foreign = ([own.name for own in filed.loads].index(k) for k in ("moved", "foreign"))
+    node = next(k for k in filed.shown.tolist()[::-1] if k != filed.loads[moved].port[0])
+    move = Reconnection("load", moved, filed.loads[moved].port[0], node)
+    edits = replace(
+        random_edits(filed), reconnections=(move,), plants=((moved, 0.05),), removed=(foreign,)
+    )
+    write_corrected(net, edits, edited(filed, edits), tmp_path / "net.json")
+    corrected = pp.from_json(str(tmp_path / "net.json"))
+    loads, solar = corrected.load.set_index("name"), corrected.sgen.iloc[-1]
+    assert loads.bus["moved"] == solar.bus == filed.nodes[node].bus and solar.p_mw == 0.05
+    assert not loads.in_service["foreign"]

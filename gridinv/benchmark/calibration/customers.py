@@ -142,7 +142,7 @@ def tables(subject: Subject) -> Iterator[Table]:
         measured("false findings", Barred(int((~right).sum()), most=_MOST_FALSE)),
         measured(f"findings below {SURE:.0%}", len(found) - len(sure)),
         measured("plant in the saved grid", len(saved.loads) - len(subject.grid.loads)),
-        measured("elements that it connects wrongly", len(_ends(case.true) - _ends(saved))),
+        measured("elements that it connects wrongly", len(ends(case.true) - ends(saved))),
         measured("`gridinv train`, s of CPU", Barred(cost.cpu_seconds, most=_CPU_S)),
         measured("GB", Barred(cost.gigabytes, most=_GB)),
     ]
@@ -161,7 +161,7 @@ def _is_right(case: Misfiled, kind: str, element: str, learned: str) -> bool:
     return abs(float(learned) / true - 1) < 0.25 if isinstance(true, float) else true == learned
 
 
-def _ends(grid: Grid) -> set[tuple]:
+def ends(grid: Grid) -> set[tuple]:
     """Each branch with the buses and phases that it joins."""
     return {
         (

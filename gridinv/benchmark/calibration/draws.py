@@ -107,7 +107,11 @@ def trained_by_command(
 
 
 def findings(grid: Grid, sensors: Sequence[Sensor], readings: pd.DataFrame) -> pd.DataFrame:
-    """Those of a history in the normal switching state, with no training of the networks."""
+    return correction_table(calibrated(grid, sensors, readings).calibration.corrections)
+
+
+def calibrated(grid: Grid, sensors: Sequence[Sensor], readings: pd.DataFrame) -> ModelParameters:
+    """By a history in the normal switching state, with no training of the networks."""
     priors = Priors((normal_domain(grid),), standard_load_priors(grid))
     stats = SensorStatistics.of(np.array([sensor.std_dev for sensor in sensors]))
     filed, time = ModelParameters(grid, tuple(sensors), "ciirl", priors, stats), readings.index
@@ -116,4 +120,4 @@ def findings(grid: Grid, sensors: Sequence[Sensor], readings: pd.DataFrame) -> p
     states = np.full(len(values), -1)
     states[history.some_rows()] = 0
     fit = calibrate(filed, Tolerances(), history, states, lambda _: None)
-    return correction_table(taught(fit, Tolerances(), states, history).calibration.corrections)
+    return taught(fit, Tolerances(), states, history)
