@@ -18,7 +18,7 @@ from gridinv.inference.screening import (
     idle_note,
     some_rows,
 )
-from gridinv.inference.verdicts import UNDONE
+from gridinv.inference.verdicts import REJECTED
 from gridinv.model.model import Model
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.readings.times import time_order
@@ -79,8 +79,8 @@ def examine(
     if len(some):
         kept = Screened(some)
         estimate = model.estimator.solve(Batch(some), kept)
-        faults += [note for note in kept.notes if UNDONE in note]
-        least[:0] = [note for note in kept.notes if UNDONE not in note]
+        faults += [note for note in kept.notes if REJECTED in note]
+        least[:0] = [note for note in kept.notes if REJECTED not in note]
         worst, disagreeing = _misfits(estimate)
         troubles += disagreeing
     return faults, [*worst, *_by_meter(troubles, model.sensors), *least]

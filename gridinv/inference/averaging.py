@@ -39,6 +39,7 @@ class Average:
     """Gathers the leaders' answers into one, whose `state` counts along `Scorer.topologies`.
 
     Attributes:
+        evidence: The log evidence of each snapshot's answer.
         behind: (snapshots, entries): the log odds of each against the leader, as the snapshot has
             them by itself or, if that is more, together with the others.
     """
@@ -51,14 +52,15 @@ class Average:
             self.behind = np.nan_to_num(np.fmax(*both), nan=-np.inf, posinf=0, neginf=-np.inf)
         self.behind[rows, scorer.leader] = -np.inf
         self._rivals = [own for k in range(len(scorer.entries)) if (own := self._rival(k))]
-        self._evidence = self._by_topology()
+        self._of_topology = self._by_topology()
+        self.evidence = scorer.of_leader("evidence").copy()
         self._gather()
 
     def _gather(self) -> None:
         """The first hypothesis's own arrays serve, if it was scored in every snapshot."""
         scorer, first = self._scorer, self._scorer.entries[0]
         self._batch, self._variant = scorer.batch._replace(minute=None), 0 * scorer.rows
-        self._variants = [(variant_of(first.hypothesis), first.hypothesis.faults)]
+        self._variants = [variant_of(first.hypothesis)]
         rows, self.answer = next(part for entry in scorer.entries for part in entry.parts)
         kept = (scorer.leader == 0) & (len(first.parts) == 1 and len(rows) == len(scorer.rows))
         others = list(scorer.answers(scorer.rows[~kept]))
@@ -70,15 +72,16 @@ class Average:
             self.answer = Answer(**blank, rejected=(rows[:0], rows[:0]))
         for entry, rows, answer in others:
             hypothesis = entry.hypothesis
-            if scorer.batch.minute is not None:
-                self.put(rows, scorer.solve(hypothesis, rows, smooth=True))
+            if scorer.batch.minute is not None or hypothesis.faults:
+                self.put(rows, solved := scorer.solve(hypothesis.unused(), rows, smooth=True))
+                self.answer.robust[rows] = solved.answer.robust | bool(hypothesis.faults)
             else:
                 batch = scorer.readings(hypothesis, rows)[0]
                 self.put(rows, Solved(variant_of(hypothesis), batch, answer, entry.evidence[rows]))
 
     def put(self, rows: Indices, solved: Solved) -> None:
-        """Make an answer the leader's, in rows that have the same one."""
-        own, (variant, batch, answer, _) = self.answer, solved
+        """Make an answer the leader's."""
+        own, (variant, batch, answer, self.evidence[rows]) = self.answer, solved
         for name, values in answer.arrays.items():
             if name != "evidence" and name in own.arrays:
                 getattr(own, name)[rows] = values
@@ -89,9 +92,8 @@ class Average:
             np.append(own.rejected[0][others], rows[answer.rejected[0]]),
             np.append(own.rejected[1][others], answer.rejected[1]),
         )
-        key = variant, self._scorer.entries[self._scorer.leader[rows[0]]].hypothesis.faults
-        self._variants += [key] * (key not in self._variants)
-        self._variant[rows] = self._variants.index(key)
+        self._variants += [variant] * (variant not in self._variants)
+        self._variant[rows] = self._variants.index(variant)
         if self._batch.values is self._scorer.batch.values:
             self._batch = self._batch.take(self._scorer.rows)
         self._batch.values[rows] = batch.values
@@ -134,9 +136,8 @@ class Average:
 
     def posterior(self, neighbours: Sequence[Neighbours]) -> Posterior:
         scorer, answer = self._scorer, self.answer
-        answer.evidence = self._evidence
-        variants, faults = zip(*self._variants, strict=True)
-        parts = variants, self._variant, tuple(scorer.topologies), answer, self._batch, faults
+        answer.evidence = self._of_topology
+        parts = tuple(self._variants), self._variant, tuple(scorer.topologies), answer, self._batch
         leader = Component(scorer.params, scorer.rows, np.ones(len(scorer.rows)), *parts)
         rivals = [own for own in (_if_different(leader, own) for own in self._rivals) if own]
         rivals += [own for near in neighbours for own in self._open_points(leader, near)]

@@ -76,6 +76,11 @@ class Hypothesis:
     def with_fault(self, fault: MeterFault) -> "Hypothesis":
         return replace(self, faults=self.faults | {fault})
 
+    def unused(self) -> "Hypothesis":
+        """With the faulty readings left out. Undoing a fault proves it, but is still a guess."""
+        faults = frozenset(own._replace(reason=Reason.OUTLIER) for own in self.faults)
+        return replace(self, faults=faults)
+
     @property
     def faulty_sensors(self) -> list[int]:
         return [k for fault in self.faults for k in fault.sensors]

@@ -127,6 +127,7 @@ class Observed:
         self._silent = None
         if np.isnan(values.sum()):
             self._silent = np.isnan(values)
+            self._silent &= ~self._silent.all(1, keepdims=True)  # such a snapshot has no estimate
             if self.in_order and len(values) >= FEWEST_JUDGED:
                 self._silent &= ~_usual_gaps(self._silent)
         if self._absent is not None:

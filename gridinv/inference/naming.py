@@ -73,11 +73,9 @@ def with_domains(
             share = np.mean([one.closed for one in key], axis=0)
             domains.append(replace(lone_domain(grid, own), rivals=others, share_closed=share))
         state[row] = numbers[key]
-    if not domains:
-        answer.evidence = answer.evidence[:, :trained]
-        return posterior, []
-    evidence = np.full((len(state), trained + len(domains)), -np.inf)
-    evidence[:, :trained] = answer.evidence[:, :trained]
+    evidence = answer.evidence[:, :trained]
+    if domains:
+        evidence = np.pad(evidence, ((0, 0), (0, len(domains))), constant_values=-np.inf)
     for key, k in numbers.items():
         members = [j for j, own in enumerate(scorer.topologies) if own in key and j >= trained]
         rows = (state == k) | ((state < trained) & (len(key) == 1))

@@ -14,7 +14,6 @@ from scipy import linalg, sparse
 from gridinv.engines.answer import Answer, Batch, joined
 from gridinv.engines.noise import steps_of
 from gridinv.engines.variants import Variant, is_classical, varied
-from gridinv.inference.hypotheses import MeterFault
 from gridinv.inference.linear_model import Effect, LinearModel, phasors
 from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
 from gridinv.physics.meters import Meters
@@ -44,7 +43,6 @@ class Component:
         variants, variant: The engines' variants, and the one that gave each answer.
         topologies: Those that `answer.state` counts along.
         batch: The readings as the engine took them.
-        faults: Those that were undone in them, for each of `variants`, if any were.
     """
 
     params: ModelParameters
@@ -55,7 +53,6 @@ class Component:
     topologies: tuple[Topology, ...]
     answer: Answer
     batch: Batch
-    faults: tuple[frozenset[MeterFault], ...] = ()
 
     def take(self, which: Indices | slice, rows: Indices) -> "Component":
         """Some of its rows, as the snapshots `rows`."""

@@ -15,8 +15,9 @@ LEAST_TRUST = 0.2
 """A profile that holds in less than this share of a few snapshots is not tried in the others."""
 
 
-def refine(scorer: Scorer, average: Average, forecast: Forecast, evidence: Reals) -> float:
-    """Returns the share of the snapshots in which it holds. `evidence` is the leaders' so far."""
+def refine(scorer: Scorer, average: Average, forecast: Forecast) -> float:
+    """Returns the share of the snapshots in which it holds."""
+    evidence = average.evidence
     misfiled = np.array([bool(own.hypothesis.load_priors) for own in scorer.entries])
     heard = ~np.isnan(scorer.batch.values).all(1)
     rows = np.flatnonzero(
@@ -41,7 +42,6 @@ def refine(scorer: Scorer, average: Average, forecast: Forecast, evidence: Reals
             average.put(
                 own[kept], Solved(variant, batch.take(kept), answer.take(kept), score[kept])
             )
-            evidence[own[kept]] = score[kept]
     return trust
 
 
@@ -53,7 +53,7 @@ def _with_forecast(
     kinds, which = np.unique(keys, axis=1, return_inverse=True)
     rejected, found = np.bincount(average.answer.rejected[0], minlength=len(scorer.rows)), []
     for k, (leader, state, group) in enumerate(kinds.T.tolist()):
-        own, hypothesis = rows[which.ravel() == k], scorer.entries[leader].hypothesis
+        own, hypothesis = rows[which.ravel() == k], scorer.entries[leader].hypothesis.unused()
         batch, extra = scorer.readings(hypothesis, own)
         variant = variant_of(hypothesis)._replace(
             topology=scorer.topologies[state], load_priors=forecast.load_priors[group]

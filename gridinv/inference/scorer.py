@@ -114,7 +114,7 @@ class Scorer:
             rates.CONTROLS_AT_WORK if self.params.grid.controllers else rates.CONTROLS_BY_HAND
         )
         self.entries: list[Entry] = []
-        self._established = set[object]()
+        self._throughout, self._partial = set[object](), set[object]()
         self._by_hypothesis: dict[Hypothesis, Entry] = {}
         self.leader, self.probability = 0 * self.rows, np.ones((len(self.rows), 1))
         self._asked: dict[object, Flags] = defaultdict(lambda: np.zeros(len(self.rows), dtype=bool))
@@ -223,7 +223,7 @@ class Scorer:
             alike = rows[state == k]
             entry.explained[alike] = self.observed.explained(alike, self.topologies[k])
         changes = own.changes(self._controls)
-        prior = prior - sum(changes[key].cost for key in changes.keys() - self._established)
+        prior = prior - sum(changes[key].cost for key in changes.keys() - self._throughout)
         indicated = 0 if entry.indicated is None else entry.indicated[rows]
         entry.prior[rows] = prior + entry.explained[rows] + indicated
         entry.parts.append((rows, answer))
@@ -270,7 +270,7 @@ class Scorer:
 
     def _contending(self, entry: Entry) -> Flags:
         k, odds, lasting = self.entries.index(entry), self.odds(), self._sustained()
-        close = odds[:, k] > odds[self.rows, self.leader] - RIVAL
+        close = odds[:, k] > odds.max(1) - RIVAL
         return np.isfinite(odds[:, k]) & (close | (lasting[:, k] >= lasting.max(1)))
 
     def follow(self) -> None:
@@ -299,6 +299,10 @@ class Scorer:
             evidence = np.transpose([own.capped(PRIOR_SHARE)[rows] for own in entries])
             prior = np.transpose([own.prior[rows] for own in entries])
             prior -= np.max([own.explained[rows] for own in entries], axis=0)[:, None]
+            partial = [
+                self._partial & own.hypothesis.changes(self._controls).keys() for own in entries
+            ]
+            prior -= np.log(rates.FOR_GOOD) * np.array([len(own) for own in partial])
             self.probability[rows] = 0
             self.probability[np.ix_(rows, kept)] = probabilities(
                 evidence, prior, self._changes(entries)
@@ -307,20 +311,26 @@ class Scorer:
             chance = np.exp(odds[rows] - odds[rows].max(1, keepdims=True))
             self.probability[rows] = chance / chance.sum(1, keepdims=True)
         self.leader = self.probability.argmax(1)
-        if self.observed.in_order and len(self.rows) >= FEWEST_JUDGED and self._establish():
+        if self.observed.in_order and len(self.rows) >= FEWEST_JUDGED and self._settle():
             self.weigh()
 
-    def _establish(self) -> bool:
-        """A fault that is there for good and holds in most snapshots is no surprise in the rest."""
+    def _settle(self) -> bool:
+        """Judge the changes that are there for good by how often they lead. True if any is new.
+
+        One that holds in most snapshots is no surprise in the rest. Any other must have begun or
+        ended within the batch, which is rare.
+        """
         share: dict[object, float] = defaultdict(float)
         changes = [own.hypothesis.changes(self._controls) for own in self.entries]
         for own, chance in zip(changes, self.probability.mean(0), strict=True):
             for key in (key for key, rate in own.items() if rate.lasts == rates.FOR_GOOD):
                 share[key] += chance
-        new = {key for key, own in share.items() if own > 0.5} - self._established
+        judged = self._throughout | self._partial
+        new = {key for key, own in share.items() if own * len(self.rows) > 0.5} - judged
+        self._throughout |= (throughout := {key for key in new if share[key] > 0.5})
+        self._partial |= new - throughout
         for entry, own in zip(self.entries, changes, strict=True):
-            entry.prior += sum(own[key].cost for key in new & own.keys())
-        self._established |= new
+            entry.prior += sum(own[key].cost for key in throughout & own.keys())
         return bool(new)
 
     def _changes(self, entries: list[Entry]) -> Reals:

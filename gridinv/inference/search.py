@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -81,8 +82,7 @@ class Search:
             self._switching.controls,
             partial(self._outages, nested=nested),
             lambda scorer: self._switching.moves(scorer, self._strained(scorer), seen),
-            self._meters,
-            self._loads,
+            lambda scorer: chain(self._loads(scorer), self._meters(scorer)),
         ]
         for _ in range(_DEPTH):
             before = scorer.leader
@@ -94,8 +94,8 @@ class Search:
                     scorer.weigh()
             if (scorer.leader == before).all():
                 break
-        average, evidence = Average(scorer), scorer.of_leader("evidence").copy()
-        trust = {own.name: refine(scorer, average, own, evidence) for own in forecasts}
+        average = Average(scorer)
+        trust = {own.name: refine(scorer, average, own) for own in forecasts}
         alike = alike_open_points(scorer, average, seen) | alike_outages(scorer, average, nested)
         verdicts.record(scorer, average, trust, screened)
         return Inferred(*with_domains(scorer, average.posterior(seen), alike))

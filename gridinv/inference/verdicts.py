@@ -18,7 +18,7 @@ from gridinv.physics.topology import element_name
 from gridinv.trained.parameters import ModelParameters
 
 SIGNS = "Power counts as positive into a branch at its side, and into a load or a bus."
-UNDONE = "The estimates undo that."
+REJECTED = "They were rejected."
 
 
 def record(
@@ -71,12 +71,12 @@ def record(
 def fault_note(params: ModelParameters, fault: MeterFault) -> str:
     names = _names(params, fault.sensors)
     if fault.reason == Reason.SIGN:
-        return f"The readings of {names} have their sign flipped. {UNDONE} {SIGNS}"
+        return f"The readings of {names} have their sign flipped. {REJECTED} {SIGNS}"
     if fault.reason == Reason.SWAP:
         every = " So are P and Q at every other meter." if len(fault.sensors) > 2 else ""
         first, second = (repr(params.sensors[k].name) for k in fault.sensors[:2])
         return (
-            f"The readings of {first} and {second} are swapped.{every} {UNDONE} Exchange the "
+            f"The readings of {first} and {second} are swapped.{every} {REJECTED} Exchange the "
             "columns, or their rows in the sensor table."
         )
     times = max(fault.factor, 1 / fault.factor)
@@ -84,9 +84,11 @@ def fault_note(params: ModelParameters, fault: MeterFault) -> str:
     if interval := INTERVALS.get(fault.factor):  # type: ignore[call-overload]
         return (
             f"The readings of {names} are {size}, as the energy of {interval} in kWh is beside a "
-            f"power in kW. {UNDONE} Give their unit and their interval in the sensor table."
+            f"power in kW. {REJECTED} Give their unit and their interval in the sensor table."
         )
-    return f"The readings of {names} are about {size}. {UNDONE} Check their phases and their ratio."
+    return (
+        f"The readings of {names} are about {size}. {REJECTED} Check their phases and their ratio."
+    )
 
 
 def _names(params: ModelParameters, sensors: tuple[int, ...], most: int = 5) -> str:

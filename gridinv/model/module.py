@@ -153,22 +153,20 @@ class EstimatorModule(nn.Module):
 
     def _first_order(self, leader: Component, rows: Indices, readings: Tensor) -> Tensor:
         """Zeros, which in some rows have the voltages' derivatives under the leading hypothesis."""
-        params, width = self._engine.params, self._dead.shape[1]
+        width = self._dead.shape[1]
         change = self._scale.new_zeros(len(readings), width)
         readings = readings.to(self._scale).nan_to_num(0, 0, 0)
         readings = readings if self._source is None else readings[:, self._source]
         moved = (readings - readings.detach()) * self._scale
         for k in np.unique(leader.variant[rows]).tolist():
-            own, undo = rows[leader.variant[rows] == k], np.eye(len(params.sensors))
-            for fault in leader.faults[k] if leader.faults else ():
-                undo = np.nan_to_num(fault.undone(undo, np.abs(params.recorded_as[1])))
+            own = rows[leader.variant[rows] == k]
             with plain_torch(self._scale.device):
                 engine, places = (
                     self._variants(leader.variants[k]),
                     torch.from_numpy(own).to(change.device),
                 )
                 scaled = engine.scaled(np.where(leader.used[own], leader.batch.values[own], np.nan))
-                scaled = scaled + moved[places] @ engine.tensor(undo) / self._noise
+                scaled = scaled + moved[places] / self._noise
                 voltages = engine.infer(scaled)[0].mean[:, :width]
             change = change.index_copy(0, places, voltages - voltages.detach())
         return change

@@ -168,9 +168,22 @@ def test_a_meter_fixed_at_nothing_among_live_ones_is_absent(model, day, value):
     assert reasons(result, "v_11") == {"meter absent": 10}
 
 
-def test_meters_that_one_outage_would_silence_together_are_not_absent(model, day):
+def test_voltmeters_fixed_at_zero_are_absent_if_their_loads_still_draw(model, day):
     day.loc[day.index[10:20], ["v_48", "v_51"]] = 0
-    assert set(model.estimate(day).status.iloc[10:20]) == {"suspect"}
+    result = model.estimate(day)
+    assert set(result.status.iloc[10:20]) == {"corrected"} and result.outages.empty
+
+
+@pytest.mark.parametrize("value", [0, 1.01234])
+def test_a_meter_that_is_absent_or_frozen_throughout_is_said_once(model, day, value):
+    day["v_11"] = value
+    day.loc[day.index[30], "v_48"] += 0.05
+    result, tracker = model.estimate(day), model.tracker()
+    assert np.flatnonzero(result.status != "ok").tolist() == [30]
+    assert sum("'v_11'" in note for note in result.notes) == 1
+    assert sum(reasons(result, "v_11").values()) >= 95
+    live = [tracker.update(time, row).status for time, row in day.iloc[:32].iterrows()]
+    assert live[20:] == result.status.iloc[20:32].tolist()
 
 
 def test_many_sensors_away_for_long_give_the_answers_of_gaps(model, day):

@@ -268,7 +268,7 @@ class OutageProposer:
             indicated[~inside] = -np.inf
             if (indicated > rate.cost - DOUBTFUL).any():
                 outage = parent.switched(start.opening(k), rate)
-                candidate = Candidate(outage, rows, parent, indicated, 0.0 * inside)
+                candidate = Candidate(outage, rows, parent, indicated, rate.cost + 1 - indicated)
                 found.append(_Weighed(candidate, zone.size, indicated - rate.cost, 0.0 * inside))
         return found
 
