@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from gridinv.adapters.cases import list_cases, load_grid, open_case, sensor_file
 from gridinv.adapters.corrected import write_corrected
+from gridinv.adapters.recovered import is_recovered, write_model
 from gridinv.calibration.history import FEWEST_SNAPSHOTS, History
 from gridinv.engines.hardware import choose_device
 from gridinv.errors import OptionError, ReadingError, SensorError, listing
@@ -21,13 +23,17 @@ from gridinv.priors.tolerances import choose_tolerances
 from gridinv.readings.options import ReadOptions
 from gridinv.readings.record import Readings
 from gridinv.readings.times import minutes, seconds, time_order
+from gridinv.recovery import Ratings
 from gridinv.simulation import as_telemetry, make_scenario, noisy
 from gridinv.simulation.streams import whole_number
 from gridinv.trained.parameters import METHODS
 from gridinv.training.learning import learn
+from gridinv.training.no_grid import learn_without_grid
 
 SensorSource: TypeAlias = str | Path | pd.DataFrame | Mapping[str, str] | None
 ReadingSource: TypeAlias = str | Path | Sequence[str | Path] | pd.DataFrame | Readings
+
+_NOMINAL_V = 50, 50_000
 
 
 def load_sensors(
@@ -110,13 +116,16 @@ def train(
     device: str = "auto",
     states: Sequence[Mapping[str, bool]] | None = None,
     known: Sequence[str] = (),
+    nominal_v: float | None = None,
+    transformers: str | Path | pd.DataFrame | Mapping[str, str] | None = None,
+    transformer_kva: Ratings = None,
     progress: Callable[[float], None] | None = None,
     **options: Any,
 ) -> Model:
     """Train an estimator on simulated snapshots of a grid.
 
     Args:
-        grid: Anything that `load_grid` takes.
+        grid: Anything that `load_grid` takes. With None, it is recovered from `history`.
         sensors: A built-in set's name, a file or a table. None is a built-in case's default,
             or those of a meter export in `history`.
         method: `ciirl`, `dipdnn` or `wls`.
@@ -128,6 +137,11 @@ def train(
         states: The switching states to know, besides the normal one, in place of those that
             gridinv finds. Each names the switches that differ, with True for closed.
         known: The switches that are known to stay in their normal position.
+        nominal_v: With no grid: the volts that are 1 pu, in the voltmeters' own sense.
+        transformers: With no grid: the one on record for each customer, as a dict, a table or a
+            file. By default, a column of the sensor table or of the export says so, if any does.
+        transformer_kva: With no grid: the rating of every transformer; or a dict, by the name of
+            a transformer or of one of its customers.
         progress: Is called with the share done, from 0 to 1.
         options: How the history is read, as in `Model.estimate`.
     """
@@ -137,7 +151,31 @@ def train(
         raise OptionError(f"The method {method} knows only the normal switching state. Use ciirl.")
     if method == "wls" and history is not None:
         raise OptionError("The method wls learns nothing from history. Use ciirl.")
-    where, grid = choose_device(device), load_grid(grid)
+    where, seed, progress = choose_device(device), whole_number("seed", seed, 0), progress or _idle
+    if grid is None:
+        if states or known or exact_grid or tolerances:
+            raise OptionError("With no grid, there are no switches and no tolerances to give.")
+        notes = list[str]()
+        meters, records = load_meters(sensors, history, nominal_v, transformers, notes, **options)
+        assert history is not None and nominal_v is not None
+        params = learn_without_grid(
+            meters,
+            _history(*load_readings(history, meters, None, notes, **options), fewest=0),
+            nominal_v,
+            transformers=records,
+            ratings=transformer_kva,
+            method=method,
+            seed=seed,
+            device=where,
+            progress=progress,
+        )
+        return Model(replace(params, notes=(*notes, *params.notes)), where)
+    if (nominal_v, transformer_kva) != (None, None) or transformers is not None:
+        raise OptionError(
+            "The grid file gives the nominal voltage and the transformers. Give those only when "
+            "there is no grid."
+        )
+    grid = load_grid(grid)
     sizes, notes = choose_tolerances(grid, exact_grid, tolerances), list[str]()
     meters = load_sensors(sensors, grid, history, notes, **options)
     if ReadOptions.of(**options).every and history is None:
@@ -149,26 +187,74 @@ def train(
         grid,
         meters,
         method=method,
-        seed=whole_number("seed", seed, 0),
+        seed=seed,
         device=where,
         states=states,
         known=[known] if isinstance(known, str) else known,
         tolerances=sizes,
         history=past,
-        progress=progress or (lambda _: None),
+        progress=progress,
     )
     told = *notes, *params.notes, *blind_spots(params)
     return Model(params if told == params.notes else replace(params, notes=told), where)
+
+
+def _idle(_: float) -> None:
+    """Progress that nobody watches."""
+
+
+def load_meters(
+    sensors: SensorSource,
+    history: ReadingSource | None,
+    nominal_v: float | None,
+    transformers: str | Path | pd.DataFrame | Mapping[str, str] | None,
+    notes: list[str],
+    **options: Any,
+) -> tuple[tuple[Sensor, ...], dict[str, str]]:
+    """As `load_sensors`, with no grid. Also the transformer on record for each customer."""
+    from gridinv.io.readings import survey_export
+    from gridinv.io.records import recorded_transformers
+    from gridinv.io.sensors import read_meters, read_sensors
+
+    if history is None or nominal_v is None:
+        raise OptionError(
+            "Give a grid. Or, to recover one from smart meters, give their history and the nominal "
+            "voltage of their readings, such as 230 V."
+        )
+    if not isinstance(nominal_v, Real) or not _NOMINAL_V[0] <= nominal_v <= _NOMINAL_V[1]:
+        raise OptionError(
+            f"The nominal voltage cannot be {nominal_v!r}. Give it in volts, such as 230 or 240."
+        )
+    customers = read_meters(sensors)
+    listed: Any = history if customers is not None or sensors is None else sensors
+    if listed is sensors:
+        found = read_sensors(listed, None, nominal_v)
+    else:
+        survey = survey_export(listed, None, customers, nominal_v, **options)
+        found = survey.sensors
+        notes += survey.notes
+    given = transformers is not None
+    records = recorded_transformers(transformers if given else listed, required=given)
+    records = {(customers or {}).get(meter, meter): name for meter, name in records.items()}
+    if records and not records.keys() & {str(sensor.element) for sensor in found}:
+        raise SensorError(
+            f"The transformers are given for {listing(records, 3)}, and none of those is a meter "
+            "of the history. Use the meters' own names."
+        )
+    return found, records
 
 
 def save_grid(model: Model, grid: Any, path: str | Path) -> None:
     """Write the grid with the model's corrections, for the tool that it came from.
 
     Args:
-        grid: The file, built-in name or pandapower network that the model was trained on.
+        grid: The file, built-in name or pandapower network that the model was trained on, or None.
         path: A `.json` file for pandapower. For OpenDSS, a `.dss` script of edits to run after
-            the case's own.
+            the case's own. A grid that was recovered is written as a whole OpenDSS model.
     """
+    if is_recovered(model.grid):
+        write_model(model.grid, Path(path))
+        return
     if (edits := model.params.calibration.edits) is None:
         raise OptionError("The model has no corrections to save. Train it with a history.")
     write_corrected(grid, edits, model.grid, Path(path))
@@ -177,7 +263,7 @@ def save_grid(model: Model, grid: Any, path: str | Path) -> None:
 def load_readings(
     source: ReadingSource,
     sensors: Sequence[Sensor],
-    grid: Grid,
+    grid: Grid | None,
     notes: list[str],
     **options: Any,
 ) -> tuple[pd.Index, Reals]:
@@ -193,8 +279,8 @@ def load_readings(
     return found.time, found.values
 
 
-def _history(time: pd.Index, values: Reals) -> History:
-    if len(values) < FEWEST_SNAPSHOTS:
+def _history(time: pd.Index, values: Reals, fewest: int = FEWEST_SNAPSHOTS) -> History:
+    if len(values) < fewest:
         raise ReadingError(
             f"The history has {len(values)} snapshots. Give at least {FEWEST_SNAPSHOTS}; "
             "a few weeks are better."

@@ -1,5 +1,6 @@
 """The options that several commands share, and the progress bar. Nothing here loads torch."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -154,6 +155,47 @@ columns = click.option(
 save_sensors = click.option(
     "--save-sensors", metavar="FILE", help="Write the sensor table, such as that of a meter export."
 )
+
+
+def _amount(text: str, units: dict[str, float], example: str) -> float:
+    found = re.fullmatch(r"\s*(\d+[.,]?\d*)\s*([a-z]*)\s*", text.lower())
+    if not found or found[2] not in units:
+        raise click.BadParameter(f"{text!r} cannot be read. Write it as in {example}.")
+    return float(found[1].replace(",", ".")) * units[found[2]]
+
+
+def _nominal(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    return None if text is None else _amount(text, {"": 1, "v": 1, "kv": 1e3}, "230V")
+
+
+def _ratings(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> Any:
+    """One for all transformers, or a dict by name."""
+    pairs = [text.rpartition("=") for text in texts]
+    kva = {name: _amount(size, {"kva": 1, "mva": 1e3}, "315kVA") for name, _sign, size in pairs}
+    if "" in kva and len(texts) > 1:
+        raise click.BadParameter("Name each of several transformers, as in t1=315kVA.")
+    return kva.get("", kva or None)
+
+
+nominal = click.option(
+    "--nominal",
+    "nominal_v",
+    metavar="VOLTS",
+    callback=_nominal,
+    help="With no --grid, recover one from the history. This is its meters' nominal voltage: 230V.",
+)
+transformers = click.option(
+    "--transformers", metavar="FILE", help="With no --grid: each customer's recorded transformer."
+)
+rating = click.option(
+    "--rating",
+    "transformer_kva",
+    metavar="[NAME=]KVA",
+    multiple=True,
+    callback=_ratings,
+    help="With no --grid: the transformer's rating, such as 315kVA. For one of several, put its "
+    "name or a customer's first, as in h17=315kVA. May be repeated.",
+)
 READING = "every timezone stamps interval columns skip_unknown dayfirst yearfirst decimal"
 """The options that say how readings are read."""
 
@@ -173,6 +215,17 @@ def reading(command: Callable[..., Any]) -> Callable[..., Any]:
     ):
         command = option(command)
     return command
+
+
+def require_grid(case: str | None, history: tuple[str, ...], nominal_v: float | None) -> None:
+    """A grid file, or what it takes to recover one."""
+    if case:
+        refuse("nominal_v transformers transformer_kva", "with --grid, whose file says that.")
+    elif not (history and nominal_v):
+        raise OptionError(
+            "Give --grid. Or, to recover the network from its smart meters, give their export as "
+            "--history, and their nominal voltage, as in --nominal 230V."
+        )
 
 
 def readings(name: str, text: str) -> Decorator:

@@ -34,6 +34,7 @@ _HEADINGS = {
 @options.readings("--history", "Earlier readings, for the model and the regression to learn from.")
 @options.output("FILE", "A row for each voltmeter, as .csv or .parquet.")
 @click.option("--plot", metavar="FILE", help="Draw the errors, as .png, .svg or .pdf.")
+@options.nominal
 @options.method
 @options.exact_grid
 @options.tolerances
@@ -50,6 +51,7 @@ def validate(
     history: tuple[str, ...],
     output: str | None,
     plot: str | None,
+    nominal_v: float | None,
     device: str,
     **settings: Any,
 ) -> None:
@@ -59,10 +61,12 @@ def validate(
     learns from --history, so give the history that the model was trained with.
     """
     if model is not None:
-        settled = "case sensors method known states exact_grid tolerances seed"
+        settled = "case sensors method known states exact_grid tolerances seed nominal_v"
         options.refuse(settled, "with --model, which holds its own grid, sensors and settings.")
-    elif case is None:
-        raise OptionError("Give --grid or --model.")
+    elif case is None and not (history and nominal_v):
+        raise OptionError("Give --grid or --model. With neither, give --history and --nominal.")
+    elif case:
+        options.refuse("nominal_v", "with --grid, whose file says that.")
     if not measurements or "-" in measurements:
         raise OptionError("Give --measurements, with a file or a folder of recorded readings.")
     options.check_method(settings["method"])
@@ -71,7 +75,7 @@ def validate(
     if plot is not None and Path(plot).suffix.lower() not in _PICTURES:
         raise OutputError(f"Cannot write {plot}: end its name in one of {listing(_PICTURES)}.")
 
-    from gridinv import validation  # loads torch, so it comes after the checks
+    from gridinv import api, validation  # loads torch, so it comes after the checks
     from gridinv.cli.feeder import Feeder
     from gridinv.io.readings import read_readings
     from gridinv.io.results import check_target, write_table
@@ -81,6 +85,10 @@ def validate(
         check_target(output)
     how = {name: settings.pop(name) for name in options.READING.split()}
     trained = None if model is None else load_model(model, device=device)
+    if not (trained or case):
+        with options.progress("Training") as advance:
+            settings |= {"device": device, "nominal_v": nominal_v, "progress": advance}
+            trained = api.train(None, sensors, history=history, **settings, **how)
     if trained:
         feeder = Feeder(trained.grid, trained.grid, trained.params.sensors)
     else:

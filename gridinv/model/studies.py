@@ -155,8 +155,9 @@ class Studies:
             time: A snapshot's time, or its number.
             grid: The file, built-in name or pandapower network that the model was trained on.
             path: A `.json` file for pandapower. For OpenDSS, a `.dss` script to redirect after
-                the model's own.
+                the model's own. With no grid, it is a whole OpenDSS model.
         """
+        from gridinv.adapters.recovered import is_recovered, write_solved_model
         from gridinv.adapters.snapshot import write_snapshot
         from gridinv.studies.snapshot import solved_case
 
@@ -164,4 +165,7 @@ class Studies:
         if not self.basis.solved[row]:
             raise OptionError(f"The snapshot at {self.time[row]} has no estimate. Choose another.")
         case = solved_case(self.basis, row, self.estimate.params)
-        write_snapshot(grid, case, str(self.time[row]), Path(path))
+        if is_recovered(self.grid):
+            write_solved_model(case, str(self.time[row]), Path(path))
+        else:
+            write_snapshot(grid, case, str(self.time[row]), Path(path))

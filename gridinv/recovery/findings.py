@@ -7,12 +7,13 @@ import numpy as np
 
 from gridinv.errors import listing
 from gridinv.physics.arrays import Flags, Reals
+from gridinv.physics.sensors import Sensor
 from gridinv.recovery.grid import LETTERS, Builder
+from gridinv.recovery.hidden import Hidden
 from gridinv.recovery.likelihood import KVAR_A_KW, Recording
 from gridinv.recovery.meters import BASE_V, Meter, named
 from gridinv.recovery.records import Records
 from gridinv.recovery.tree import Tree
-from gridinv.recovery.unmetered import Unmetered
 from gridinv.trained.corrections import Correction
 
 _SURE = 0.95
@@ -73,8 +74,17 @@ class Findings:
                 yield Correction("transformer", name, filed, found, np.nan, self._at_home[k], text)
 
 
+def reversals(
+    meters: Sequence[Meter], sensors: Sequence[Sensor], flipped: Flags
+) -> Iterator[Correction]:
+    for meter in compress(meters, flipped):
+        names = tuple(sensors[k].name for k in meter.active + meter.reactive)
+        text = f"The sign of {meter.customer}'s power is reversed. Check how the meter is wired."
+        yield Correction("sign", names[0], 1.0, -1.0, np.nan, 1.0, text, elements=names)
+
+
 def caveats(
-    meters: Sequence[Meter], recording: Recording, unmetered: Unmetered, unrated: bool
+    meters: Sequence[Meter], recording: Recording, hidden: Hidden, unrated: bool
 ) -> Iterator[str]:
     if any(heads := [bool(meter.supplies) for meter in meters]):
         yield f"The power of {named(meters, heads)} sums other meters', so it is no customer."
@@ -83,11 +93,11 @@ def caveats(
             f"There is no kvar of {named(meters, recording.lacks_kvar, 4)}, so {KVAR_A_KW} kvar a "
             "kW is assumed, and the reactances are mostly those of usual lines."
         )
-    if (hidden := unmetered.node >= len(meters)).any():
+    if (loads := hidden.node >= len(meters)).any():
         yield (
             "The voltages move in ways that the metered loads do not explain. The grid has "
-            f"unmetered loads for that: {hidden.sum()}, with a mean of about "
-            f"{unmetered.amps[hidden].sum() * BASE_V / 1e3:.0f} kW in all."
+            f"unmetered loads for that: {loads.sum()}, with a mean of about "
+            f"{hidden.amps[loads].sum() * BASE_V / 1e3:.0f} kW in all."
         )
     if recording.outliers.any():
         yield (

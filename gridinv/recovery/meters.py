@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gridinv.errors import ReadingError, SensorError, listing
-from gridinv.physics.arrays import Flags, Indices, Phasors, Reals, complex_of
+from gridinv.physics.arrays import Phasors, Reals, complex_of
 from gridinv.physics.sensors import Sensor
 
 BASE_V = 230.0
@@ -25,7 +25,6 @@ _BAND_PU = 0.75, 1.25
 _LEG_V = 150.0
 # A power of this many times the meter's own rare peaks, and of most meters', is a fault.
 _SPIKE, _PEAKS = 8.0, 0.99
-_MOST_TESTED = 24
 
 
 @dataclass(frozen=True)
@@ -152,39 +151,3 @@ def _check_nominal(pu: Reals, nominal_v: float) -> None:
             f"as {nominal_v:g} V. Give the nominal of the voltage that they read, and check its "
             "unit."
         )
-
-
-def with_heads(meters: Sequence[Meter], active: Reals, seconds: Reals | None) -> list[Meter]:
-    """Find the meters that read the sum of others, as one at a transformer does.
-
-    A regression on the other meters' steps then has slopes of 1, and leaves little in each quarter
-    of the day. Two small solar systems add up to a large one only by daylight.
-    """
-    steps, meters = np.diff(active, axis=0), list(meters)
-    quarter = np.zeros(len(steps)) if seconds is None else seconds[1:] // 21_600 % 4
-    size = np.sqrt(np.nansum(steps**2, axis=0) / np.isfinite(steps).sum(axis=0).clip(min=1))
-    customers = np.array([meter.customer for meter in meters])
-    is_home = np.array([not meter.is_head for meter in meters])
-    for k in np.union1d(np.argsort(size)[-_MOST_TESTED:], np.flatnonzero(~is_home)):
-        others = np.flatnonzero(
-            is_home & (customers != customers[k]) & (size > 0) & (size < size[k])
-        )
-        rows = np.isfinite(steps[:, k])
-        parts = np.nan_to_num(steps[rows][:, others])
-        sign, summed = _summed(steps[rows, k], parts, quarter[rows].astype(int))
-        if summed.sum() > 1:
-            meters[k] = replace(meters[k], is_head=True, supplies=tuple(others[summed]), sign=sign)
-            is_home[k] = False
-    heads = {meter.customer for meter in meters if meter.is_head}
-    return [replace(meter, is_head=meter.customer in heads) for meter in meters]
-
-
-def _summed(total: Reals, parts: Reals, quarter: Indices) -> tuple[int, Flags]:
-    """The sign with which `total` adds up some of the parts, and which. Perhaps it is none."""
-    gram = parts.T @ parts
-    slopes = np.linalg.solve(gram + np.diag(0.01 * gram.diagonal() + 1e-12), parts.T @ total)
-    sign = -1 if slopes @ gram.diagonal() < 0 else 1
-    summed = sign * parts[:, sign * slopes > 0.5].sum(axis=1)
-    explained = all(np.bincount(quarter, (total - summed) ** 2 - 0.6 * total**2) <= 0)
-    in_full = abs(summed @ (total - summed)) < 0.15 * summed @ summed
-    return sign, (sign * slopes > 0.5) & explained & in_full

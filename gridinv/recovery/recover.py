@@ -1,11 +1,10 @@
 """From a history of smart meters to a grid, and what the user should know of it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
-import pandas as pd
 
 from gridinv import limits
 from gridinv.errors import OptionError, ReadingError, listing
@@ -13,18 +12,21 @@ from gridinv.physics.arrays import Flags, Phasors, Reals
 from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 from gridinv.priors.tolerances import Uncertainty
-from gridinv.readings.wiring import usual_step
+from gridinv.readings.wiring import Wiring, usual_step
 from gridinv.recovery.clustering import reversed_meters
-from gridinv.recovery.findings import Findings, caveats
+from gridinv.recovery.findings import Findings, caveats, reversals
 from gridinv.recovery.grid import LETTERS, Builder
+from gridinv.recovery.heads import seated, with_heads
+from gridinv.recovery.hidden import find_hidden
 from gridinv.recovery.impedances import Fit
 from gridinv.recovery.likelihood import Recording
-from gridinv.recovery.meters import Meter, meters_of, named, volts_and_amps, with_heads
+from gridinv.recovery.meters import Meter, meters_of, named, volts_and_amps
 from gridinv.recovery.records import Records
 from gridinv.recovery.search import search
+from gridinv.recovery.sensors import incidence, placed, statistics
 from gridinv.recovery.tree import Tree
-from gridinv.recovery.unmetered import find_unmetered
-from gridinv.trained.corrections import Correction
+from gridinv.recovery.uncertainty import uncertainty
+from gridinv.trained.parameters import Calibration, SensorStatistics
 
 Ratings = float | Mapping[str, float] | None
 """In kVA: of every transformer; or of each, by its name or by one of its customers'."""
@@ -45,14 +47,16 @@ class Recovered:
 
     Attributes:
         sensors: The user's, on the grid's elements.
-        uncertainty: Of the impedances.
-        corrections: The recorded phases and transformers that the history contradicts.
+        values: The history with reversed signs undone, and NaN for what was left out.
+        calibration: Those signs; and the records and meters that the history contradicts.
     """
 
     grid: Grid
     sensors: tuple[Sensor, ...]
     uncertainty: Uncertainty
-    corrections: tuple[Correction, ...]
+    stats: SensorStatistics
+    values: Reals
+    calibration: Calibration
     notes: tuple[str, ...]
 
 
@@ -85,7 +89,7 @@ def recover(
     is_head = np.array([meter.is_head for meter in meters])
     unread = np.isnan(amps.real).all(axis=0) & ~is_head
     _require_readings(meters, unread & np.isnan(volts).all(axis=0))
-    amps[:, is_head | unread] = 0
+    read, amps = amps, np.where(is_head | unread, 0, amps)
     recording = Recording(volts, amps, seconds)
     if (flipped := reversed_meters(recording.likelihood(None))).any():
         _require_signs(flipped, ~(is_head | unread))
@@ -93,22 +97,39 @@ def recover(
         recording = Recording(volts, amps, seconds)
     records = _records(meters, transformers or {})
     fit, places = search(recording, records, lambda done: progress(_SEARCHED * done))
-    error = _own_errors(fit)
+    fit = replace(fit, tree=seated(fit.tree, meters))
+    tree, error = fit.tree, _own_errors(fit)
     _require_bursts(error[:, ~(is_head | unread)], len(rows), step)
 
-    unmetered = find_unmetered(fit.tree, recording, np.flatnonzero(unread))
-    builder = Builder(fit, meters, records, nominal_v)
-    kva = _ratings(ratings, builder.transformers, fit.tree, meters)
-    grid = builder.grid(unmetered, _nominal_powers(recording), kva, "recovered network")
-    found = Findings(fit.tree, meters, records, places, builder)
+    hidden = find_hidden(tree, recording, np.flatnonzero(unread))
+    builder = Builder(tree, meters, records, nominal_v)
+    kva = _ratings(ratings, builder.transformers, tree, meters)
+    grid = builder.grid(hidden, _nominal_powers(recording, meters, read), kva)
+    voltmeters = incidence(meters, len(sensors), "volts")
+    powers = incidence(meters, len(sensors), "active", "reactive")
+    wiring = replace(Wiring.straight(len(sensors)), gain=np.where(flipped @ powers, -1.0, 1.0))
+    right = np.full(values.shape, np.nan)
+    left_out = (~recording.has_volts | recording.outliers) @ voltmeters | np.isnan(
+        read.real
+    ) @ powers
+    right[rows] = np.where(left_out, np.nan, values[rows] * wiring.gain)
+    found = Findings(tree, meters, records, places, builder)
+    corrections = (*reversals(meters, sensors, flipped), *found.corrections())
     notes = (
         found.summary(len(rows)),
         *found.doubts(error[0] / error[1], ~is_head),
-        *caveats(meters, recording, unmetered, len(kva) < len(builder.transformers)),
+        *caveats(meters, recording, hidden, len(kva) < len(builder.transformers)),
     )
-    uncertainty = builder.uncertainty(grid, float(recording.lacks_kvar.mean()))
     progress(1)
-    return Recovered(grid, builder.sensors(sensors), uncertainty, tuple(found.corrections()), notes)
+    return Recovered(
+        grid,
+        placed(sensors, meters, tree, builder),
+        uncertainty(grid, builder.parts, fit, hidden, voltmeters, recording.lacks_kvar.mean()),
+        statistics(sensors, meters, hidden, right),
+        right,
+        Calibration(wiring, None, corrections),
+        notes,
+    )
 
 
 def _span(rows: float, step: float) -> str:
@@ -162,15 +183,10 @@ def _require_bursts(error: Reals, rows: int, step: float) -> None:
 
 
 def _records(meters: Sequence[Meter], transformers: Mapping[str, str]) -> Records:
-    """The letters of a meter with several phases are its own, and no record of the network's."""
-    customers = pd.Series([meter.customer for meter in meters])
-    if unknown := set(transformers) - set(customers):
-        raise OptionError(
-            f"A transformer is given for {listing(sorted(unknown))}, which no meter is."
-        )
+    """Phase a for all is no record: single-phase meters often call their one channel L1."""
     letters = np.array([LETTERS.find(m.phase) if len(m.phase) == 1 else -1 for m in meters])
     names = np.array([str(transformers.get(meter.customer, "")) for meter in meters])
-    return Records(letters, names)
+    return Records(letters if letters.max() > 0 else np.full(len(meters), -1), names)
 
 
 def _ratings(
@@ -193,9 +209,14 @@ def _ratings(
     return {lines[str(name).casefold()]: float(kva) for name, kva in pairs.items()}
 
 
-def _nominal_powers(recording: Recording) -> Phasors:
-    """A high demand of each meter, in MW and Mvar."""
-    power = recording.amps.conj() * recording.volts / 1e6
+def _nominal_powers(recording: Recording, meters: Sequence[Meter], read: Phasors) -> Phasors:
+    """A high demand of each meter, in MW and Mvar. Of a head meter, what the others leave."""
+    amps = recording.amps
+    for k, meter in enumerate(meters):
+        if meter.supplies:
+            supplied = amps[:, list(meter.supplies)].sum(axis=1) * meter.share[0]
+            amps[:, k] = np.nan_to_num(meter.sign * read[:, k] - supplied) / meter.share[0]
+    power = amps.conj() * recording.volts / 1e6
     active = np.quantile(np.abs(power.real), 0.9, axis=0)
     drawn = power.real.clip(min=0).mean(axis=0).clip(min=1e-12)
     return active * (1 + 1j * (power.imag.mean(axis=0) / drawn).clip(-1, 1))

@@ -53,7 +53,7 @@ def test_a_street_gets_its_phases_and_its_response(found):
     assert groups(phases_of(found.grid)) == groups(PHASES)
     assert homes_only().missed(found.grid, CHARGERS) < 0.1
     assert homes_only().missed(found.grid, dict.fromkeys(PHASES, -4.0)) < 0.15
-    assert len(found.grid.loads) == len(PHASES) and not found.corrections
+    assert len(found.grid.loads) == len(PHASES) and not found.calibration.corrections
 
 
 def test_the_uncertainty_covers_each_homes_own_response(found):
@@ -125,7 +125,11 @@ def test_a_meter_at_the_transformer_reads_the_grids_flow(declared):
     grid, values = found.grid, history.values[200:204]
     assert set(phases_of(grid)) == set(PHASES)
     y = np.tile(grid.nominal, (len(values), 1))
-    y[:, : 2 * len(PHASES)] = values[:, len(PHASES) : 3 * len(PHASES)]
+    assert np.abs(y[0, len(PHASES) : grid.layout.p.stop]).max() < 5e-4  # what it reads beyond them
+    for part, columns in zip(
+        (grid.layout.p, grid.layout.q), np.hsplit(values[:, :-9], 3)[1:], strict=True
+    ):
+        y[:, part] = np.pad(columns, ((0, 0), (0, len(grid.loads) - len(PHASES))))
     flow = power_flow(Network(grid), y)
     read = Meters(Network(grid), found.sensors).read(flow.x, flow.y)
     assert read[:, -6:] == pytest.approx(values[:, -6:], abs=3e-4)
@@ -154,7 +158,7 @@ def test_records_name_the_phases_and_are_overruled_where_wrong():
     transformers = dict.fromkeys(PHASES, "Elm St") | {"h3": "Oak St"}
     found = replace(history, columns=columns).recover(transformers=transformers, ratings=100)
     assert phases_of(found.grid) == PHASES
-    assert [(own.kind, own.element, own.learned) for own in found.corrections] == [
+    assert [(own.kind, own.element, own.learned) for own in found.calibration.corrections] == [
         ("transformer", "h3", "Elm St"),
         ("phase", "h8", PHASES["h8"]),
     ]

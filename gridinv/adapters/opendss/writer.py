@@ -13,24 +13,23 @@ HEADER = "! A network that gridinv recovered from smart meters."
 _ABOUT = """\
 ! Everything is referred to the customers' voltage, so each transformer has the ratio 1.
 ! Lines are equivalents: each has its whole impedance in ohms, with the neutral folded in.
-! Loads are at a high demand. Those named unmetered_* stand for homes that have no meter.
-Clear"""
+! Loads named unmetered_* stand for homes that have no meter."""
 # OpenDSS needs a rating for a transformer's impedance. One that is not known must never bind.
 _UNRATED_KVA = 100_000.0
 _IDEAL = "r1=1e-7 x1=1e-7 r0=1e-7 x0=1e-7"
 
 
-def model_script(grid: Grid) -> str:
+def model_script(grid: Grid, remark: str = "") -> str:
     """The grid may hold only sources, lines, transformers of ratio 1 and loads to earth."""
     writer, customers = _Writer(grid), defaultdict(list)
     for load in grid.loads:
         customers[load.name].append(load)
-    commands = [HEADER, _ABOUT]
+    commands = [HEADER, _ABOUT, f"! {remark}", *writer.renamed(), "Clear"]
     commands += [writer.source(source, k == 0) for k, source in enumerate(grid.sources)]
     commands += map(writer.branch, grid.branches)
     commands += map(writer.load, customers.values())
     commands += [f"Set VoltageBases=[{writer.kv(3)}]", "CalcVoltageBases", "Solve", ""]
-    return "\n".join([*commands[:2], *writer.renamed(), *commands[2:]])
+    return "\n".join(commands)
 
 
 class _Writer:
@@ -66,7 +65,8 @@ class _Writer:
         return (
             f"New {'Circuit.recovered' if first else 'Vsource.' + self._names[source.name]} "
             f"phases={phases} bus1={self._bus(source.nodes)} basekv={self.kv(phases)} "
-            f"pu={source.vm_pu:.6f} {_IDEAL}{' sequence=neg' * reverse}"
+            f"pu={source.vm_pu:.7f} angle={source.va_degree[0]:z.6g} "
+            f"{_IDEAL}{' sequence=neg' * reverse}"
         )
 
     def branch(self, branch: Branch) -> str:

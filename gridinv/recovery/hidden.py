@@ -1,4 +1,4 @@
-"""Where power is drawn that no meter reads, and the voltage of each source.
+"""What no meter reads: the sources, the unmetered homes, and the voltmeters' own errors.
 
 What the metered loads leave of the voltages has the covariance
 
@@ -21,17 +21,20 @@ from gridinv.recovery.tree import TURNS, Tree, coupling
 # A load must raise the log likelihood by this much a snapshot. Chance gives about 0.01.
 _LEAST_GAIN = 0.04
 _STEPS = 4
-_SOURCE_V, _UNBALANCE_V, _GAIN_V = 20.0, 0.8, 0.35
+_SOURCE_V, _UNBALANCE_V, _OFFSET_V = 20.0, 0.8, 0.35
+_FAINT = 1e-3
 
 
 @dataclass(frozen=True)
-class Unmetered:
-    """A load for each entry.
+class Hidden:
+    """In volts and amperes.
 
     Attributes:
-        node: A joint; or a meter that reads only its voltage.
+        node, phase: Of each load. The node is a joint, or a meter that reads only its voltage.
         amps, spread: The mean and the standard deviation of its active current.
-        sources: The mean voltage behind each meter's first line.
+        sources, unbalance: Of each meter's source: the mean, and the negative sequence.
+        noise, offset: Of each voltmeter.
+        offset_errors: (meters, causes). A factor of the offsets' covariance.
     """
 
     node: Indices
@@ -39,9 +42,13 @@ class Unmetered:
     amps: Reals
     spread: Reals
     sources: Reals
+    unbalance: Reals
+    noise: Reals
+    offset: Reals
+    offset_errors: Reals
 
 
-def find_unmetered(tree: Tree, recording: Recording, unread: Indices) -> Unmetered:
+def find_hidden(tree: Tree, recording: Recording, unread: Indices) -> Hidden:
     """`unread` are the customers that have no power meter. Each is a load in any case."""
     seen, roots = recording.has_volts.any(axis=0), tree.roots[: tree.meters]
     joints, phases = np.nonzero(tree.phases[tree.meters :])
@@ -59,21 +66,31 @@ def find_unmetered(tree: Tree, recording: Recording, unread: Indices) -> Unmeter
     variance[: first + len(unread)] = 1
     noise = recording.noise[seen] ** 2
     variance = _grown(bursts.T @ bursts / recording.freedom, patterns, variance, noise, first)
-    variance = _refitted(np.atleast_2d(np.cov(left.T)), patterns, variance, noise)[0]
+    variance, noise, _ = _refitted(np.atleast_2d(np.cov(left.T)), patterns, variance, noise)
     kept = np.union1d(np.arange(len(unread)), np.flatnonzero(variance[first:])).astype(int)
-    spread = np.sqrt(variance[first + kept])
+    spread, sources = np.sqrt(variance[first + kept]), source.shape[1]
 
-    # The means: a home's is about as large as its spread, and what is left is the meters' gains.
-    wide = np.repeat([_SOURCE_V, _UNBALANCE_V], [source.shape[1], unbalance.shape[1]])
-    scale, usual = (
-        np.r_[wide, spread],
-        np.r_[np.full(source.shape[1], left.mean()), 0 * unbalance[0], spread],
-    )
-    own = patterns[:, np.r_[np.arange(first), first + kept]]
-    covariance = (own * scale**2) @ own.T + _GAIN_V**2 * np.eye(len(own))
-    means = usual + scale**2 * (own.T @ linalg.solve(covariance, left.mean(axis=0) - own @ usual))
-    return Unmetered(
-        node[kept], phase[kept], means[first:], spread, source @ means[: source.shape[1]]
+    # The means: a home's is about as large as its spread, and what is left is the meters' offsets.
+    scale = np.r_[np.repeat([_SOURCE_V, _UNBALANCE_V], [sources, first - sources]), spread]
+    usual = np.r_[np.repeat([left.mean(), 0], [sources, first - sources]), spread]
+    own = patterns[:, np.r_[np.arange(first), first + kept]] * scale
+    weight = linalg.inv(own @ own.T + _OFFSET_V**2 * np.eye(len(own)))
+    weighted = weight @ (left.mean(axis=0) - own @ (usual / scale))
+    means = usual + scale * (weighted @ own)
+    sizes, axes = linalg.eigh(np.eye(len(own)) - _OFFSET_V**2 * weight)
+    offset_errors = _OFFSET_V * (axes * np.sqrt(sizes.clip(min=0)))[:, sizes > _FAINT]
+    squares = (variance[:first] + means[:first] ** 2)[sources:].reshape(2, -1).mean(axis=0)
+    each = np.eye(tree.meters)[:, seen]
+    return Hidden(
+        node[kept],
+        phase[kept],
+        means[first:],
+        spread,
+        source @ means[:sources],
+        several @ np.sqrt(squares),
+        each @ np.sqrt(noise / recording.has_volts[:, seen].mean(axis=0)),
+        each @ (_OFFSET_V**2 * weighted),
+        each @ offset_errors,
     )
 
 
