@@ -34,8 +34,10 @@ from gridinv.benchmark.parts import (
     scale,
     shifts,
     speed,
+    studies,
     timeseries,
 )
+from gridinv.benchmark.suburb import studies as suburb_studies
 from gridinv.benchmark.suburb import subjects as suburbs
 from gridinv.benchmark.sweep import tables as sweep
 from gridinv.benchmark.sweep import year
@@ -87,6 +89,9 @@ PARTS = {
     "calibration": Part(lines.tables, slow=True),
     "false-findings": Part(false_findings.tables, false_findings.subjects, slow=True),
     "probabilities": Part(probabilities.tables, Bench.grids, slow=True),
+    "studies": Part(suburb_studies.tables, suburbs.subjects, slow=True),
+    "risks": Part(studies.tables, Bench.grids, slow=True),
+    "capacity": Part(studies.large, scale.subjects, slow=True),
     "misfiled": Part(misfiled.tables, suburbs.subjects, slow=True),
     "customers": Part(customers.tables, Bench.grids, slow=True),
     "phases": Part(phases.tables, lambda bench: bench.grids_or("ieee123-3ph"), slow=True),

@@ -19,6 +19,9 @@ from gridinv.errors import GridinvError
 
 _COMMANDS = {
     "estimate": "Estimate the voltage at every bus.",
+    "capacity": "Find how much solar or load each customer can safely add.",
+    "envelopes": "Find what each customer may export or import, through the day.",
+    "what-if": "Solve the estimate again, with extra power or other positions.",
     "check": "Find all that is wrong with a grid, its sensors and readings.",
     "train": "Train a model and save it.",
     "validate": "Test the estimates on recordings, by blanking each voltmeter.",
@@ -40,7 +43,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        return getattr(import_module(f"gridinv.cli.{cmd_name}"), cmd_name)
+        name = cmd_name.replace("-", "_")
+        return getattr(import_module(f"gridinv.cli.{name}"), name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

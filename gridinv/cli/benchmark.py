@@ -56,7 +56,9 @@ class _Command(click.Command):
     multiple=True,
     help="Sweep this feeder, in place of all the public ones. May be repeated.",
 )
-@click.option("--opendss", metavar="FOLDER", help="OpenDSS models for the parts sweep and scale.")
+@click.option(
+    "--opendss", metavar="FOLDER", help="OpenDSS models for the parts sweep, scale and capacity."
+)
 @click.option(
     "--suburb",
     "suburbs",
@@ -105,8 +107,8 @@ def benchmark(
         options.refuse("protocol", "without --recordings, the folder that its paths are in.")
     if "sweep" not in parts:
         options.refuse("feeders", "without the part sweep. Add it to --only.")
-    if not {"sweep", "scale"} & set(parts):
-        options.refuse("opendss", "without the part sweep or scale. Add one to --only.")
+    if not {"sweep", "scale", "capacity"} & set(parts):
+        options.refuse("opendss", "without the part sweep, scale or capacity. Add one to --only.")
     if case or models:
         options.refuse("feeders opendss", "with --grid or --model, which the sweep then runs on.")
     outputs = {"--json": record_file, "--figure": figure}

@@ -26,7 +26,7 @@ class Studies:
     """A customer is a load or a plant, by its name.
 
     Attributes:
-        basis, connections: The way in for gridinv's own tools.
+        basis, connections, inputs: The way in for gridinv's own tools.
     """
 
     estimate: Estimate
@@ -45,7 +45,7 @@ class Studies:
         return connections(self.estimate)
 
     @property
-    def _inputs(self) -> Reals:
+    def inputs(self) -> Reals:
         return self.estimate.y
 
     def _by_customer(self, values: np.ndarray) -> pd.DataFrame:
@@ -63,11 +63,11 @@ class Studies:
     @cached_property
     def load_p_mw(self) -> pd.DataFrame:
         """The power that each customer draws, on all its phases. A plant's is negative."""
-        return self._by_customer(customer_power(self.grid, self._inputs).real)
+        return self._by_customer(customer_power(self.grid, self.inputs).real)
 
     @cached_property
     def load_q_mvar(self) -> pd.DataFrame:
-        return self._by_customer(customer_power(self.grid, self._inputs).imag)
+        return self._by_customer(customer_power(self.grid, self.inputs).imag)
 
     def what_if(
         self,
@@ -138,7 +138,8 @@ class Studies:
         """The net power that each of some customers may have in each snapshot, in place of its own.
 
         Wherever each then stands between zero and its envelope, some limit is broken with the
-        probability `risk` at the most. A `suspect` or `failed` snapshot gets zeros.
+        probability `risk` at the most. Their reactive power stays as estimated. A `suspect` or
+        `failed` snapshot gets zeros.
 
         Args:
             share: `equal`, `proportional` to `most_mw`, or for the greatest `total`.

@@ -102,7 +102,7 @@ class WhatIfResult(Result):
         return self._study
 
     @property
-    def _inputs(self) -> Reals:
+    def inputs(self) -> Reals:
         return self.estimate.inputs
 
     @cached_property

@@ -24,6 +24,7 @@ from gridinv.report.drawing import moment
 from gridinv.report.durations import Clock
 from gridinv.report.feeder import draw_feeder, draw_profile
 from gridinv.report.latent import latent
+from gridinv.report.records import draw_corrections
 from gridinv.report.violations import Violations
 from gridinv.report.wording import counted
 from gridinv.studies.limits import Limits
@@ -143,6 +144,9 @@ def _figures(result: Result, found: Violations, limits: Limits) -> Iterator[_Pic
             1.6 + 0.33 * min(lanes, 24),
             lambda ax: series.timeline(result, ax=ax),
         )
+    if (params := result.estimate.params).calibration.corrections:
+        caption = "Errors in the records. A hollow mark or a dotted line is less than 95% sure."
+        yield _figure(caption, 6, partial(draw_corrections, params))
     if not solved:
         return
     if over_time:

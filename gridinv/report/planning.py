@@ -18,7 +18,7 @@ from gridinv.report.labels import Labels
 from gridinv.report.series import TimeAxis
 from gridinv.report.wording import Finding, Table, counted, figure
 
-_NAMED = 5  # the places with the least capacity
+_NAMED = 3  # the places with the least capacity
 _MOST_LINES, _MOST_ROWS = 6, 200
 # Places at one bus are drawn on a small circle around it, of this share of the map's size.
 _APART = 0.012

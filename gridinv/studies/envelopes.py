@@ -5,8 +5,9 @@ push it at their envelopes, and the others at zero, so to first order it reads
 
     Σ max(slope, 0) · envelope ≤ b − Re(ū w₀),
 
-where w₀ has all of them at zero. The envelopes share that room. The full power flow of the worst
-cases then corrects the slopes, and draws from the posterior give the share that is safe.
+where w₀ has all of them at zero, with their reactive power as estimated. The envelopes share that
+room. The full power flow of the worst cases then corrects the slopes, and draws from the posterior
+give the share that is safe.
 """
 
 from collections.abc import Callable
@@ -122,8 +123,6 @@ class _Problem:
         self._all_slopes, self._constraints = slopes, baseline.constraints
         self._loads = np.concatenate([place.loads for place in baseline.places])
         self._first = baseline.shares.indptr[:-1]
-        at = baseline.flows.grid.layout
-        self._kvar = np.add.reduceat(baseline.solved.y[rows, at.q][:, self._loads], self._first, 1)
         self._cases = baseline.cases.take(rows)
         self._cases.y[:, self._loads] = 0
         self._at_zero = self._flow(self._cases)
@@ -161,13 +160,10 @@ class _Problem:
         self._settle_planes()
 
     def _settle_planes(self) -> None:
-        """A customer at zero may have its own reactive power or none, whichever is worse."""
-        turned = self._turn[:, None] * self._all_slopes[self._of]
-        self._slopes, by_kvar = turned.real, self._sign * turned.imag
+        self._slopes = (self._turn[:, None] * self._all_slopes[self._of]).real
         self._pushing = self._slopes.clip(min=0)
         self._base = self._values(self._at_zero)
-        without = (np.abs(self._kvar) @ np.abs(by_kvar).T - self._kvar @ by_kvar.T) / 2
-        self._room = self._bound - self._base - without
+        self._room = self._bound - self._base
 
     def _choose_planes(self, share: Share) -> Reals:
         """Keep those that may bind, and give the envelopes of the linear model."""

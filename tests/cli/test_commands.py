@@ -292,7 +292,7 @@ def test_train_passes_on_its_options_and_saves(run, monkeypatch, toy_model, ieee
         ("estimate --case ieee8 --state 1-2", "open or closed"),
         ("estimate --case ieee8 --method wls --smooth", "--smooth cannot be used"),
         ("estimate --case ieee8 --limits 0.9 1.1", "without --report"),
-        ("estimate --case ieee8 --report r.html --limits 1.1 0.9", "low and then the high"),
+        ("estimate --case ieee8 --report r.html --limits 1.1 0.9", "lowest and the highest"),
         ("estimate --model readings.csv", "not a gridinv model"),
         (f"{TOY} readings.csv --case ieee8 --method ciirl", "--case, --method cannot"),
         (f"{TOY} readings.csv --shift solar", "nothing is simulated"),

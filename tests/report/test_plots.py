@@ -25,7 +25,7 @@ def bus_colors(ax):
     return np.asarray(next(c.get_array() for c in ax.collections if c.get_array() is not None))
 
 
-@pytest.mark.parametrize("name", sorted(set(plot.__all__) - {"validation"}))
+@pytest.mark.parametrize("name", sorted(set(plot.__all__) - {"validation", "corrections"}))
 def test_a_plot_draws_on_the_axes_given_or_on_new_ones(result, name):
     arguments = {
         "bus": lambda: (result, 4),

@@ -1,13 +1,36 @@
 """`gridinv estimate`: its options, and which of them go together."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gridinv.cli import options
+from gridinv.cli import options, units
 from gridinv.cli.estimate.request import Request
 from gridinv.errors import OptionError, OutputError
+
+
+def outputs(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The options that write a result's tables, besides -o."""
+    files = {
+        "--customers": "Write each customer's voltage and power, by phase.",
+        "--branches": "Write the flows, currents, loadings and losses.",
+        "--equipment": "Write the positions, with their probabilities.",
+    }
+    own = [
+        *(click.option(name, metavar="FILE", help=text) for name, text in files.items()),
+        click.option(
+            "--save-snapshot",
+            nargs=2,
+            metavar="TIME FILE",
+            help="Write your grid with the loads and positions of that time: a pandapower .json, "
+            "or an OpenDSS script to redirect after your own.",
+        ),
+        click.option("--line-to-line", is_flag=True, help="Add the voltages between phases."),
+        click.option("--volts", is_flag=True, help="Write the voltages in volts, in place of pu."),
+    ]
+    return units.together(own)(command)
 
 
 @click.command()
@@ -39,20 +62,9 @@ from gridinv.errors import OptionError, OutputError
 )
 @click.option("--rejected", metavar="FILE", help="Write each reading that was not used.")
 @click.option("--changes", metavar="FILE", help="Write each move of a switch, tap or capacitor.")
-@click.option("--branches", metavar="FILE", help="Write the flows, currents, loadings and losses.")
-@click.option("--equipment", metavar="FILE", help="Write the positions, with their probabilities.")
-@click.option(
-    "--line-to-line", is_flag=True, help="Add the voltages between phases to the estimates."
-)
-@click.option("--volts", is_flag=True, help="Write the estimates in volts, in place of pu.")
+@outputs
 @click.option("--report", metavar="FILE", help="Write the findings and plots as one .html page.")
-@click.option(
-    "--limits",
-    nargs=2,
-    type=float,
-    metavar="LOW HIGH",
-    help="The report's voltage limits in pu, in place of the grid's.",
-)
+@units.limits
 @options.shift
 @options.snapshots
 def estimate(**given: Any) -> None:
@@ -62,23 +74,26 @@ def estimate(**given: Any) -> None:
     --measurements, a day of readings is simulated and the estimates are compared with its truth.
     """
     request = Request(**given)
-    _check_inputs(request)
-    _check_outputs(request)
+    check_inputs(request)
+    if request.report is None:
+        options.refuse("limits", "without --report.")
+    check_outputs(request, {})
 
     from gridinv.cli.estimate.run import run  # loads torch, so it comes after the checks
 
     run(request)
 
 
-def _check_inputs(request: Request) -> None:
+def check_inputs(request: Request) -> None:
     if request.model is not None:
-        settled = "case sensors method known states history exact_grid tolerances"
+        settled = "sensors method known states history calibrate exact_grid tolerances"
+        settled += "" if request.save_snapshot else " case"
         settled += " seed" if request.measurements else ""
         options.refuse(settled, "with --model, which holds its own grid, sensors and settings.")
     elif request.case is None:
         raise OptionError("Give --grid or --model. Try: gridinv estimate --grid ieee123")
     options.check_method(request.method)
-    if not request.measurements:
+    if not request.measurements and not request.looks_ahead:
         options.refuse(f"{options.READING} history", "without --measurements.")
     else:
         options.refuse("shift snapshots", "with --measurements: nothing is simulated.")
@@ -86,23 +101,22 @@ def _check_inputs(request: Request) -> None:
         raise OptionError("--measurements - cannot be used with other readings.")
     if request.streams:
         options.refuse(
-            "smooth rejected changes branches equipment line_to_line volts report",
+            "smooth rejected changes customers branches equipment save_snapshot line_to_line "
+            "volts report",
             "with --measurements -, which answers one row at a time. Give a file.",
         )
     else:
         options.refuse("memory", "without --measurements -.")
-    if not request.measurements and request.output is None:
+    if not request.measurements and not (request.output or request.customers):
         options.refuse("line_to_line volts", "without -o, as no estimates are written.")
-    if request.report is None:
-        options.refuse("limits", "without --report.")
-    if request.limits and not 0 < request.limits[0] < 1.5 > request.limits[1] > request.limits[0]:
-        raise OptionError("--limits takes the low and then the high limit, in pu: 0.95 1.05.")
 
 
-def _check_outputs(request: Request) -> None:
+def check_outputs(request: Request, others: Mapping[str, str | None], *read: str | None) -> None:
+    """With a command's own further outputs, by their options, and its further inputs."""
     tables = {"-o": request.file, "--rejected": request.rejected, "--changes": request.changes}
     tables |= {"--branches": request.branches, "--equipment": request.equipment}
-    tables |= {"--save-sensors": request.save_sensors}
+    tables |= {"--save-sensors": request.save_sensors, "--customers": request.customers}
+    snapshot = request.save_snapshot and request.save_snapshot[1]
     readings = ("/dev/stdin",) if request.streams else request.measurements
     inputs = (
         request.case,
@@ -111,10 +125,10 @@ def _check_outputs(request: Request) -> None:
         request.profiles,
         *readings,
         *request.history,
+        *read,
     )
-    options.check_outputs(
-        tables | {"--report": request.report, "--memory": request.memory}, *inputs
-    )
+    files = {"--report": request.report, "--memory": request.memory, "--save-snapshot": snapshot}
+    options.check_outputs({**tables, **files, **others}, *inputs)
     if request.report is not None and Path(request.report).suffix.lower() not in (".html", ".htm"):
         raise OutputError(f"Cannot write {request.report}: end its name in .html.")
     if request.streams and not (request.file or ".csv").lower().endswith(".csv"):
@@ -125,4 +139,10 @@ def _check_outputs(request: Request) -> None:
 
     for table in filter(None, tables.values()):
         check_target(table)
+    if snapshot:
+        from gridinv.adapters.snapshot import check_snapshot_target
+
+        if request.case is None:
+            raise OptionError("--save-snapshot needs the grid's file too. Give it with --grid.")
+        check_snapshot_target(request.case, Path(snapshot))
     ReadOptions.of(**request.reading)  # a mistyped one need not wait for the training

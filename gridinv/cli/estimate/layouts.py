@@ -6,6 +6,8 @@ import pandas as pd
 from gridinv.inference.statuses import FAILED
 from gridinv.io.results import Long, by_node
 from gridinv.model.result import Result
+from gridinv.physics.customers import customers_of
+from gridinv.physics.grid import GROUND
 from gridinv.results.voltages import base_volts
 
 _VOLTS = {"vm_pu": "vm_v", "vm_std_pu": "vm_std_v"}
@@ -42,6 +44,30 @@ def by_voltage(result: Result, *, line_to_line: bool, volts: bool) -> Long:
         for name, (v, n) in table.values.items()
     }
     return table._replace(values=values)
+
+
+def by_customer(result: Result, *, volts: bool) -> Long:
+    """A row for each phase that a customer is on."""
+    grid, at, known = result.grid, result.grid.layout, customers_of(result.grid)
+    loads = [k for place in known.places for k in place.loads]
+    ports = [grid.loads[k].port for k in loads]
+    phases = ([grid.nodes[node].phase for node in port if node != GROUND] for port in ports)
+    labels = {
+        "customer": known.names.repeat([len(place.loads) for place in known.places]),
+        "phase": pd.Index(["".join(p for p in own if not p.startswith("n")) for own in phases]),
+    }
+    names, decimals = (_VOLTS.values(), 4) if volts else (_VOLTS, 7)
+    base = known.nominal_v(ports) if volts else 1
+    values = {
+        n: (own[:, loads] * base, decimals)
+        for n, own in zip(names, result.connections, strict=True)
+    }
+    values |= {
+        n: (result.inputs[:, own][:, loads], 8) for n, own in (("p_mw", at.p), ("q_mvar", at.q))
+    }
+    if grid.labels.nlevels == 1:
+        del labels["phase"]
+    return Long(result.time, labels, values, {"status": result.status})
 
 
 def by_terminal(result: Result) -> Long:

@@ -50,9 +50,13 @@ class Request:
     line_to_line: bool
     volts: bool
     report: str | None
-    limits: tuple[float, float] | None
+    limits: tuple[str, str] | None
     shift: str
     snapshots: int
+    customers: str | None
+    save_snapshot: tuple[str, str] | None
+    calibrate: bool = False  # the measurements are the history, if there is no other
+    looks_ahead: bool = False  # the snapshots are those of the profiles
 
     @property
     def streams(self) -> bool:
@@ -72,6 +76,13 @@ class Request:
     def source(self) -> str:
         """Where the readings are, in words."""
         return listing(self.measurements, 3)
+
+    def sources(self, readings: str) -> dict[str, str]:
+        """Where the inputs came from, for the head of a report."""
+        files = {"Grid": self.case, "Sensors": self.sensors, "Readings": readings}
+        files |= {"History": listing(self.history, 3), "Trained model": self.model}
+        files |= {"Profiles": self.profiles}
+        return {what: name for what, name in files.items() if name}
 
     @property
     def file(self) -> str | None:

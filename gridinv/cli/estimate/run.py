@@ -2,27 +2,27 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from shutil import copyfileobj
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from gridinv import limits
 from gridinv.atomic import whole
 from gridinv.cli import options
-from gridinv.cli.estimate.layouts import by_equipment, by_terminal, by_voltage
+from gridinv.cli.estimate.layouts import by_customer, by_equipment, by_terminal, by_voltage
 from gridinv.cli.estimate.live import answer_rows
 from gridinv.cli.estimate.request import STREAM, Request
 from gridinv.cli.estimate.summary import Errors, last_voltages, summary
 from gridinv.cli.text import say, show
-from gridinv.errors import OptionError, listing
+from gridinv.errors import LimitError, OptionError
 from gridinv.io.readings import Loaded, iter_readings, read_readings
-from gridinv.io.results import Target, estimates_writer, write_table
+from gridinv.io.results import Layout, Target, estimates_writer, write_table
 from gridinv.io.sensors import read_meters, sensor_table
 from gridinv.model.model import Model, load_model
 from gridinv.model.result import Result
@@ -30,10 +30,11 @@ from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Sensor
 from gridinv.pipeline import block_rows, estimate_blocks
 from gridinv.readings.record import Readings
+from gridinv.studies.options import row_at
 from gridinv.summary import RejectedLog, RunSummary
 
 if TYPE_CHECKING:
-    from gridinv.cli.feeder import Day
+    from gridinv.cli.feeder import Day, Feeder
 
 
 def run(request: Request) -> None:
@@ -81,7 +82,7 @@ def _open(request: Request) -> tuple[Model, "Day | None", Sequence[str]]:
     model = None if request.model is None else load_model(request.model, device=request.device)
     if model and model.method != "ciirl" and request.smooth:
         raise OptionError(f"--smooth needs the method ciirl, and the model's is {model.method}.")
-    if model and request.measurements:
+    if model and (request.measurements or request.looks_ahead):
         return model, None, ()
 
     from gridinv.cli.feeder import Feeder  # loads the training and the simulation
@@ -92,7 +93,7 @@ def _open(request: Request) -> tuple[Model, "Day | None", Sequence[str]]:
         files = [name for name in (*request.history, *request.measurements) if name != STREAM]
         feeder = Feeder.open(str(request.case), request.sensors, files, **request.reading)
     day = None
-    if not request.measurements:
+    if not request.measurements and not request.looks_ahead:
         day = feeder.day(shift=request.shift, snapshots=request.snapshots, seed=request.seed)
     if model:
         return model, day, ()
@@ -104,7 +105,31 @@ def _open(request: Request) -> tuple[Model, "Day | None", Sequence[str]]:
         past = read_readings(request.history, feeder.sensors, grid=feeder.grid, **request.reading)
         settings["history"] = past.aligned
     peek = partial(_peek, request, feeder.grid, feeder.sensors)
-    return feeder.model(request.device, peek, **settings), day, feeder.notes
+    notes = list(feeder.notes)
+    if request.calibrate and request.measurements and not request.history:
+        model = _calibrated(request, feeder, settings, notes)
+    return model or feeder.model(request.device, peek, **settings), day, notes
+
+
+def _calibrated(
+    request: Request, feeder: "Feeder", settings: dict[str, Any], notes: list[str]
+) -> Model | None:
+    """A model whose history is the measurements, unless the grid is exact or they cannot serve."""
+    from gridinv.calibration.history import FEWEST_SNAPSHOTS
+    from gridinv.priors.tolerances import EXACT, choose_tolerances
+
+    if choose_tolerances(feeder.grid, request.exact_grid, request.tolerances) == EXACT:
+        return None
+    past = read_readings(request.measurements, feeder.sensors, grid=feeder.grid, **request.reading)
+    why = f"that takes {FEWEST_SNAPSHOTS} snapshots"
+    if len(past.own) >= FEWEST_SNAPSHOTS:
+        try:
+            check = partial(request.forecast, feeder.grid)
+            return feeder.model(request.device, check, history=past.aligned, **settings)
+        except LimitError:
+            why = "it is too large for that"
+    notes.append(f"The grid file was not corrected from the readings, since {why}.")
+    return None
 
 
 def _peek(request: Request, grid: Grid, sensors: Sequence[Sensor]) -> None:
@@ -134,6 +159,69 @@ def _split(readings: pd.DataFrame, sensors: Sequence[Sensor], rows: int) -> Iter
         )
 
 
+def _tables(request: Request) -> dict[str, Layout]:
+    """The files, besides -o, that have rows for every snapshot."""
+    layouts: list[tuple[str | None, Layout]] = [
+        (request.customers, partial(by_customer, volts=request.volts)),
+        (request.branches, by_terminal),
+        (request.equipment, by_equipment),
+    ]
+    return {path: layout for path, layout in layouts if path}
+
+
+def _row(result: Result, time: str) -> int:
+    """Snapshots with no dates go by their numbers."""
+    numbered = pd.api.types.is_numeric_dtype(result.time)
+    return row_at(result.time, pd.to_numeric(time, errors="coerce") if numbered else time)
+
+
+def whole_result(request: Request) -> tuple[Result, str, list[str]]:
+    """All the snapshots at once, where their readings came from, and the notes on them."""
+    model, day, notes = _open(request)
+    profiles, blocks = request.forecast(model.grid), list[Result]()
+    if request.looks_ahead:
+        result = model.estimate(None, profiles=profiles)
+        return result, f"ahead of time, from {request.profiles}", list(notes)
+    rows = limits.VALUES.most
+    totals = estimate_blocks(
+        model,
+        _split(day.readings, model.params.sensors, rows) if day else _read(request, model, rows),
+        None,
+        request.source or "The simulated readings",
+        smooth=request.smooth,
+        profiles=profiles,
+        each=blocks.append,
+    )
+    return blocks[0], _source(request, day), [*notes, *totals.notes]
+
+
+def write_result(request: Request, result: Result) -> list[str]:
+    """Write the tables and the snapshot of a whole result, and name the files."""
+    if request.save_snapshot:
+        time, path = request.save_snapshot
+        result.save_snapshot(result.time[_row(result, time)], request.case, path)
+    tables: dict[Target, Layout] = dict(_tables(request).items())
+    if request.output:
+        layout = partial(by_voltage, line_to_line=request.line_to_line, volts=request.volts)
+        tables[request.file or sys.stdout] = layout
+    with ExitStack() as files:
+        for target, own in tables.items():
+            files.enter_context(estimates_writer(target, own))(result)
+    return _written(request)
+
+
+def _written(request: Request) -> list[str]:
+    files = request.file, request.rejected, request.changes, *_tables(request)
+    return [*filter(None, files), *(request.save_snapshot or ())[1:]]
+
+
+def _source(request: Request, day: "Day | None") -> str:
+    if day is None:
+        return f"from {request.source}"
+    shift = "" if request.shift == "none" else f" under the shift {request.shift}"
+    return f"simulated{shift}, with the truth from {day.solver}"
+
+
 class _Extras:
     """Gathers from each block what the other output files need."""
 
@@ -141,9 +229,9 @@ class _Extras:
         self._request, self._errors = request, errors
         self._writers = [
             files.enter_context(estimates_writer(path, layout))
-            for path, layout in ((request.branches, by_terminal), (request.equipment, by_equipment))
-            if path
+            for path, layout in _tables(request).items()
         ]
+        self._snapshot: tuple[Result, int] | None = None
         self._rejected = RejectedLog()
         self._whole: Result | None = None
 
@@ -156,6 +244,9 @@ class _Extras:
             self._rejected(result)
         if self._request.report:
             self._whole = result
+        if self._request.save_snapshot and self._snapshot is None:
+            with suppress(OptionError):
+                self._snapshot = result, _row(result, self._request.save_snapshot[0])
 
     def write(self, totals: RunSummary, notes: Sequence[str], source: str) -> None:
         """Write the files. The report opens with `notes`, and names `source` for the readings."""
@@ -167,13 +258,17 @@ class _Extras:
         if request.report and self._whole:
             from gridinv.report import write_report  # loads matplotlib
 
-            estimate = replace(self._whole.estimate, notes=tuple(notes))
-            files = {"Grid": request.case, "Sensors": request.sensors, "Readings": source}
-            files |= {"History": listing(request.history, 3), "Trained model": request.model}
-            files |= {"Profiles": request.profiles}
-            inputs = {what: name for what, name in files.items() if name}
-            result = Result(estimate, self._whole.time)
-            write_report(result, request.report, request.limits, inputs=inputs)
+            inputs = request.sources(source)
+            write_report(self._whole, request.report, request.limits, inputs=inputs, notes=notes)
+        if request.save_snapshot:
+            time, path = request.save_snapshot
+            if self._snapshot is None:
+                raise OptionError(
+                    f"There is no snapshot at {time!r}, so {path} was not written. Give a time as "
+                    "the estimates have it, such as 2025-05-05 18:30."
+                )
+            result, row = self._snapshot
+            result.save_snapshot(result.time[row], request.case, path)
 
 
 def _estimate(request: Request, model: Model, day: "Day | None", notes: Sequence[str]) -> None:
@@ -195,18 +290,13 @@ def _estimate(request: Request, model: Model, day: "Day | None", notes: Sequence
             each=extras,
             layout=partial(by_voltage, line_to_line=request.line_to_line, volts=request.volts),
         )
-    totals.notes, source = [*notes, *totals.notes], f"from {request.source}"
-    if day:
-        shift = "" if request.shift == "none" else f" under the shift {request.shift}"
-        source = f"simulated{shift}, with the truth from {day.solver}"
+    totals.notes, source = [*notes, *totals.notes], _source(request, day)
     origin = [f"The readings are {source}. None was measured."] if day else []
     extras.write(totals, [*origin, *totals.notes], request.source or "simulated")
 
     lines = summary(model, totals, source, str(errors or ""), told=request.model is not None)
-    files = request.file, request.rejected, request.changes, request.branches, request.equipment
-    lines.append(
-        ("Written", ", ".join(filter(None, [*files, request.report, request.save_sensors])))
-    )
+    files = *_written(request), request.report, request.save_sensors
+    lines.append(("Written", ", ".join(filter(None, files))))
     if target is None and errors and errors.last:
         if table := last_voltages(errors.last):
             say(table)
