@@ -20,7 +20,7 @@ from gridinv.physics.quantities import POSITION_STD, QUANTITIES
 from gridinv.physics.sensors import Locator, Sensor
 from gridinv.readings.parsing.cells import unescape
 from gridinv.readings.parsing.numbers import Numbers
-from gridinv.readings.parsing.words import bare, meaning_of, role_of, without_parts
+from gridinv.readings.parsing.words import bare, role_of, split_parts
 from gridinv.readings.timing.reports import SECOND, span_of, span_text
 from gridinv.readings.units import ENERGIES, unit_named, unit_scale
 
@@ -126,9 +126,9 @@ def _split_meters(sensors: Sequence[Sensor], where: str) -> Iterator[str]:
     groups = defaultdict[tuple[object, str], list[str]](list)
     for own in (sensor for sensor in sensors if sensor.quantity.is_power):
         place = own.measurement_type, own.element_type, own.element, own.side, own.phase
-        groups[place, without_parts(own.name)].append(own.name)
+        groups[place, split_parts(own.name)[0]].append(own.name)
     for (_, meter), names in groups.items():
-        if len({meaning_of(name).as_part() for name in names}) > 1:
+        if len({split_parts(name)[1].lower() for name in names}) > 1:
             yield (
                 f"{where}: {listing(map(repr, names))} are the directions or tariffs of one meter, "
                 f"and none is all of its power. Give one row in their place, named {meter!r}. The "

@@ -19,7 +19,7 @@ from gridinv.readings.parsing.numbers import is_word
 from gridinv.readings.record import Readings
 from gridinv.readings.snapshots import Snapshots
 from gridinv.readings.times import unread_dates
-from gridinv.readings.timing.fill import needs_filling
+from gridinv.readings.timing.fill import Scatter, needs_filling
 
 
 def align(
@@ -37,13 +37,17 @@ def align(
     if isinstance(frame, Readings):
         return frame
     how = ReadOptions.of(**options)
-    if not any(options.values()) and (whole := _whole(frame, sensors)):
-        return whole.scaled(sensors)
-    snapshots = Snapshots(Intake(of_frame(frame), Channels(sensors, grid), how), spread)
-    ((readings, _),) = snapshots.blocks()
-    notes = snapshots.notes()
-    if silent := snapshots.silent:
-        notes.append(f"There are no readings of {listing(map(repr, silent))}.")
+    if not any(options.values()) and (readings := _whole(frame, sensors)):
+        notes = (
+            Scatter(sensors).add(readings).notes() if np.isnan(readings.values[:2]).any() else []
+        )
+    else:
+        snapshots = Snapshots(Intake(of_frame(frame), Channels(sensors, grid), how), spread)
+        ((readings, _),) = snapshots.blocks()
+        notes = snapshots.notes()
+    lacking = np.flatnonzero(np.isnan(readings.values[0]))
+    if len(silent := lacking[np.isnan(readings.values[:, lacking]).all(0)]):
+        notes.append(f"There are no readings of {listing(repr(sensors[k].name) for k in silent)}.")
     if unread_dates(readings.time):
         notes.append(
             "The times are text, so the rows were taken to be oldest first. "
@@ -53,7 +57,7 @@ def align(
 
 
 def _whole(frame: pd.DataFrame, sensors: Sequence[Sensor]) -> Readings | None:
-    """A table that is snapshots already: a number for each sensor in order, under plain times."""
+    """A table that is snapshots already: a column for each sensor in order, under plain times."""
     names = [sensor.name for sensor in sensors]
     if not isinstance(frame, pd.DataFrame) or frame.columns.tolist() != names or frame.empty:
         return None
@@ -62,7 +66,7 @@ def _whole(frame: pd.DataFrame, sensors: Sequence[Sensor]) -> Readings | None:
     if (
         plain
         and values.dtype.kind == "f"
-        and np.isfinite(values).all()
+        and not np.isinf(values).any()
         and not needs_filling(sensors)
     ):
         return Readings(index.rename("time"), values.astype(float, copy=False))

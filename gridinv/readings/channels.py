@@ -13,7 +13,7 @@ from gridinv.physics.grid import Grid
 from gridinv.physics.sensors import Locator, Sensor
 from gridinv.readings.names import Names, UnknownNames, folded
 from gridinv.readings.parsing.layout import name_and_unit
-from gridinv.readings.parsing.words import ROLES, Meaning, bare, meaning_of, without_parts
+from gridinv.readings.parsing.words import ROLES, Meaning, bare, meaning_of, split_parts
 from gridinv.readings.positions import Positions
 from gridinv.readings.timing.reports import SECOND
 from gridinv.readings.units import ENERGIES, unit_scale
@@ -29,10 +29,11 @@ class Channels:
     Attributes:
         owner: The sensor of each channel.
         parts: The number of each part, by its sensor and what it measures.
-        day_energies: Whether a row a day with no unit is in kWh, as no sensor says otherwise.
+        surveying: Whether the sensors are yet to be found.
+        lengths_stated: Whether a table or an option has said how long intervals are.
     """
 
-    day_energies = False
+    surveying = lengths_stated = False
 
     def __init__(self, sensors: Sequence[Sensor], grid: Grid | None) -> None:
         self.sensors, self._grid = sensors, grid
@@ -56,14 +57,20 @@ class Channels:
         """
         (name, named), (stem, labelled) = (name_and_unit(own, names) for own in (name, label))
         unit, whole = unit or labelled or named, ".".join(filter(None, (name, stem)))
+        plain = names.find(name)
+        if plain is not None and label == self.sensors[plain].measurement_type:
+            whole = name  # as in a table like net.measurement
         if (sensor := names.find(whole)) is not None:
             return sensor, self.gain(sensor, unit)
+        rest, parts = split_parts(whole)
         if not label and ROLES.get(bare(name)) == "value":
             name = names.meter
         elif not label:
             name, label = self.split(name, names.meter)
+        if (sensor := names.find(rest)) is not None:
+            label = label or parts
         meaning = meaning_of(f"{label} ({unit})" if unit else label)
-        if (sensor := names.find(without_parts(whole))) is None or not self._suits(sensor, meaning):
+        if sensor is None or not self._suits(sensor, meaning):
             sensor = self._of_meter(name, meaning)
         if sensor is None:
             return UNUSED if label and self.knows(name) and stem else UNKNOWN, 1
@@ -71,7 +78,8 @@ class Channels:
         phase = meaning.phase * (not own.name.endswith(f"_{meaning.phase}"))
         if not (label and (own.quantity.is_power or (phase and not own.quantity.is_position))):
             return sensor, gain
-        key = sensor, meaning._replace(kind=own.measurement_type, phase=phase).as_part()
+        unit = meaning.unit or own.unit
+        key = sensor, meaning._replace(kind=own.measurement_type, phase=phase, unit=unit).as_part()
         if key not in self.parts:
             self.parts[key] = len(self.owner)
             self.owner.append(sensor)
@@ -108,6 +116,7 @@ class Channels:
 
     def stated(self, channel: Indices, lengths: Indices) -> Reals | float:
         """The factor that turns energies over the `lengths` of their rows into their sensors'."""
+        self.lengths_stated = True
         energies = np.array([s.unit in ENERGIES and not s.cumulative for s in self.sensors])
         sensor = self.owners(channel)
         return np.where(energies[sensor], self.intervals[sensor] / lengths[:, None], 1)

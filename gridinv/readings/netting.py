@@ -27,7 +27,8 @@ def shares(parts: Sequence[Meaning], name: str) -> list[int]:
     def prefer(better: Sequence[Meaning]) -> None:
         used[:] = better or used
 
-    prefer([part for part in used if part.unit])  # energies, to powers
+    metered = {part.sign < 0 for part in used if part.unit}
+    prefer([part for part in used if part.unit or (part.sign < 0) not in metered])  # energies first
     prefer([part for part in used if not part.phase])
     directed = {part.sign for part in used} >= {1, -1}
     prefer([part for part in used if (part.sign or part.circuit if directed else part.net)])

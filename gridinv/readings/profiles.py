@@ -79,7 +79,7 @@ class Profiles:
         if self.times.tz is not None and time.tz is None and not self.coarse:
             raise ReadingError(
                 "The profiles' times have a zone, and the readings' have none. Name the readings' "
-                "zone with --timezone, or in a DataFrame with tz_localize."
+                "zone with --timezone (timezone=)."
             )
         seconds = _seconds(time if self.times.tz else time.tz_localize(None))
         parts = np.full((2, len(time), len(self.grid.loads)), np.nan)

@@ -14,10 +14,12 @@ from gridinv.readings.netting import Netting
 from gridinv.readings.record import Readings, joined
 from gridinv.readings.timing.fill import Filler, Scatter, needs_filling
 from gridinv.readings.timing.ordering import in_batches
-from gridinv.readings.timing.reports import BAD, Reports, Rows
+from gridinv.readings.timing.reports import BAD, Reports, Rows, span_text, usual_span
 from gridinv.readings.timing.resample import Resampler
+from gridinv.readings.units import ENERGIES
 
 _PIECE_VALUES = 1 << 20
+_FEWEST_STEPS = 6  # before they show an interval, and not just gaps
 
 
 class Snapshots:
@@ -127,9 +129,28 @@ class Snapshots:
         value = np.where(np.isinf(value), np.nan, value)
         return Reports(time, sensor, self._positions.decoded(sensor, value))
 
+    def _check_intervals(self, reports: Reports) -> None:
+        """Energies over other intervals than their sensors' would give wrong powers."""
+        channels = self._intake.channels
+        if channels.lengths_stated or not channels.parts or not self._intake.axis.dated:
+            return
+        parts = reports.take(reports.sensor >= len(self._sensors))
+        for k, times in pd.Series(parts.time).groupby(channels.owners(parts.sensor)):
+            sensor, steps = self._sensors[k], np.diff(np.unique(times))
+            if sensor.unit in ENERGIES and not sensor.cumulative and len(steps) >= _FEWEST_STEPS:
+                shares = steps / channels.intervals[k]
+                if shares.min() > 1.1 or np.mean(shares < 0.9) > 0.1:
+                    step = span_text(usual_span(steps[shares < 0.9] if shares.min() < 1 else steps))
+                    raise ReadingError(
+                        f"{sensor.name!r} has energies {step} apart, and an interval of "
+                        f"{span_text(channels.intervals[k])}. Give theirs with --interval "
+                        "(interval=), or export the end of each interval beside its start."
+                    )
+
     def _resampled(self, pieces: Iterable[Rows]) -> Iterator[Reports]:
         intake = self._intake
         for reports, files, self._done in in_batches(pieces, intake.axis, gaps=False):
+            self._check_intervals(reports)
             reports = self._netted(intake.once_each(reports, files, intake.axis.index))
             good = np.isfinite(reports.value)
             yield reports if good.all() else reports.take(good)
@@ -156,6 +177,7 @@ class Snapshots:
     def _by_time(self, pieces: Iterable[Rows]) -> Iterator[Readings]:
         intake = self._intake
         for reports, files, self._done in in_batches(pieces, intake.axis, gaps=True):
+            self._check_intervals(reports)
             row, stamps = _rows_of(reports, files, bool(intake.notes.unused))
             times = intake.axis.index(stamps)
             reports = intake.once_each(reports._replace(time=row), files, times.take)

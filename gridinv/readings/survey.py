@@ -55,14 +55,15 @@ class Meters(Channels):
 
     Attributes:
         found: The number of each channel, by its meter's name and what it measures.
+        shortest: The shortest interval that the tables state for each.
     """
 
-    day_energies = True
+    surveying = True
 
     def __init__(self, known: Sequence[str] | None = None, what: str = "customer") -> None:
         super().__init__([Sensor("", "p", "", "", 1.0)], None)  # it stands in for them all
         self.found: dict[tuple[str, Meaning], int] = {}
-        self.lengths_stated: dict[int, int] = {}
+        self.shortest: dict[int, int] = {}
         self._known = None if known is None else Names(known)
         remedy = "give a file of meters and their customers, or a sensor table, as --sensors"
         self.unknown = UnknownNames(self._known or self.names, what, remedy)
@@ -96,7 +97,7 @@ class Meters(Channels):
     def stated(self, channel: Indices, lengths: Indices) -> float:
         pairs = pd.DataFrame(channel).assign(length=lengths).drop_duplicates().to_numpy()
         for *own, length in pairs.tolist():
-            self.lengths_stated |= {k: min(length, self.lengths_stated.get(k, length)) for k in own}
+            self.shortest |= {k: min(length, self.shortest.get(k, length)) for k in own}
         return 1
 
     def _spelt(self, name: str) -> str:
@@ -179,11 +180,11 @@ def _customers(grid: Grid) -> dict[str, tuple[str, Label]]:
     named = {(load.kind, load.index): load.name for load in grid.loads}
     uses = Counter(folded(name) for name in named.values())
     loads = Counter(folded(name) for (kind, _), name in named.items() if kind == "load")
-    return {f"{kind}.{index}": (kind, index) for kind, index in named} | {
+    return {
         name: key
         for key, name in named.items()
         if name and (loads if key[0] == "load" else uses)[folded(name)] == 1
-    }
+    } | {f"{kind}.{index}": (kind, index) for kind, index in named}
 
 
 def _sampled(intake: Intake, channels: Meters) -> list[_Channel]:
@@ -200,7 +201,7 @@ def _sampled(intake: Intake, channels: Meters) -> list[_Channel]:
         (time, _, value), own = (
             r.take(slice(*r.sensor.searchsorted([k, k + 1]))) for r in (kept, stamps)
         )
-        step = channels.lengths_stated.get(k) or usual_span(np.diff(own.time)) * intake.axis.dated
+        step = channels.shortest.get(k) or usual_span(np.diff(own.time)) * intake.axis.dated
         found.append(_Channel(meaning, time, value, last.get(k, 0), step))
     return found
 

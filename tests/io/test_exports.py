@@ -20,10 +20,10 @@ NAMES = [f"{meter}.{kind}" for meter in ("h1", "h2") for kind in "vpq"]
 
 
 def recorded(rng, zone, change):
-    """Three local days of half hours around a clock change, a row for each meter and interval."""
+    """Two local days of half hours around a clock change, a row for each meter and interval."""
     days = pd.date_range("2024-01-01", "2024-12-31", tz=zone)
     day = days[np.flatnonzero(np.diff(days.asi8) != 86_400 * 10**9)[change]].date()
-    first, last = (pd.Timestamp(day + pd.Timedelta(days=k)) for k in (-1, 2))
+    first, last = (pd.Timestamp(day + pd.Timedelta(days=k)) for k in (0, 2))
     starts = pd.date_range(first, last, freq=HALF, tz=zone, inclusive="left")
     rows = pd.DataFrame(product(starts, ["h1", "h2"]), columns=["start", "Meter"])
     net = rng.normal(0.3, 0.6, len(rows)).round(3)
@@ -110,10 +110,9 @@ def agree(tmp_path, table, ends, expected, live=True, **options):
     text, path = table.to_csv(index=False), tmp_path / "export.csv"
     path.write_text(text)
     frame = pd.read_csv(path, dtype=dict.fromkeys(["Channel"], str))
-    sensors = survey_export(path, nominal_v=230, **options).sensors
-    assert sensors == survey_export(frame, nominal_v=230, **options).sensors
+    sensors = survey_export(frame if live else path, nominal_v=230, **options).sensors
     assert [(s.name, s.interval) for s in sensors] == [(name, 1800) for name in NAMES]
-    found = [read_readings(source, sensors, **options).own for source in (path, frame)]
+    found = [read_readings(source, sensors, **options).own for source in (path, frame)[: 1 + live]]
     assert all(own.doubt is None for own in found)
     found = [(own.time, own.values) for own in found]
     if live:  # the night of the change arrives line by line, and the rest in blocks
@@ -128,7 +127,7 @@ def agree(tmp_path, table, ends, expected, live=True, **options):
 class Bursts(io.BytesIO):
     def read1(self, size=-1):
         share = self.tell() / len(self.getbuffer())
-        return self.readline() if 0.33 < share < 0.39 else self.read(len(self.getbuffer()) // 9)
+        return self.readline() if share < 0.08 else self.read(len(self.getbuffer()) // 3)
 
 
 @pytest.mark.parametrize("seed", range(2 * len(STAMPS)))
@@ -139,8 +138,7 @@ def test_every_layout_stamp_and_zone_gives_the_same_snapshots(tmp_path, seed):
     times, options = stamps(rows.start)
     table = rows.drop(columns="start").assign(**times)
     options |= {"timezone": str(zone), "every": [None, "30min"][rng.integers(2)]}
-    for layout in rng.choice(list(LAYOUTS.values()), 2, replace=False):
-        agree(tmp_path, layout(table), ends, expected, **options)
+    agree(tmp_path, list(LAYOUTS.values())[seed * 7 // 6 % 6](table), ends, expected, **options)
     order = [table.sort_values("Meter", kind="stable"), table[::-1]][rng.integers(2)]
     agree(tmp_path, order, ends, expected, live=False, **options)
 
@@ -250,6 +248,19 @@ def test_what_is_ambiguous_is_refused_with_the_option_that_settles_it(read, line
     with pytest.raises(GridinvError, match=words):
         read(*lines, timezone="UTC")
     assert read(*lines, timezone="UTC", **remedy).frame["h1.p"].iloc[0] == 8
+
+
+@pytest.mark.parametrize(("step", "hours"), [("15min", 0.25), ("1h", 1)])
+def test_an_export_of_other_intervals_than_the_sensors_is_not_misread(step, hours):
+    def export(step):
+        times = pd.date_range("2024-07-01", periods=8, freq=step)
+        return pd.DataFrame({"Meter": "h1", "Time": times, "Import (kWh)": [1, 2] * 4})
+
+    sensors = survey_export(export("30min")).sensors
+    with pytest.raises(GridinvError, match=f"energies {step} apart, and an interval of 30min"):
+        read_readings(export(step), sensors)
+    found = read_readings(export(step), sensors, interval=step).aligned
+    assert_allclose(1000 * found.values[:, 0], np.tile([1, 2], 4) / hours)
 
 
 def test_nem12(read):

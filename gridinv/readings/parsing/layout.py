@@ -28,6 +28,7 @@ SHAPES = (
     "The header must be time and the sensors' names; or time, name, value; or a meter, a time and "
     "channels such as Import (kWh)."
 )
+_BRACKETED = re.compile(r"(?s)(.*?)\s*[(\[]([^()\[\]]{1,40})[)\]]")
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")
 _OF_DAY = re.compile(r"(?i)\D{0,12}?(\d\d?):(\d\d)(?::00)? ?([ap]m)?( ?(?:-|–|to) ?\d.*)?(\.\d)?")
 _NUMBERED = re.compile(r"(\D{0,16}?)(\d{1,4})(\D{0,8})")
@@ -59,7 +60,7 @@ class Slots(NamedTuple):
 
 def name_and_unit(header: str, names: Names) -> tuple[str, str]:
     """Split `v_83 [kV]`."""
-    match = re.fullmatch(r"(?s)(.*?)\s*[(\[]([^()\[\]]{1,40})[)\]]", header)
+    match = _BRACKETED.fullmatch(header) if header.endswith((")", "]")) else None
     if match and unit_named(match[2]) and names.find(header) is None:
         return match[1], match[2]
     return header, ""
@@ -99,7 +100,7 @@ class Layout:
         self._names, self.roles = names, defaultdict[str | None, list[int]](list)
         roles, named = self.roles, False
         for k, cell in enumerate(self.header[:-1]):
-            if names.find(name_and_unit(cell, names)[0]) is not None:
+            if cell and names.find(name_and_unit(cell, names)[0]) is not None:
                 role, named = None, True
             else:
                 role = role_of(cell) if cell else "spare"
@@ -175,7 +176,7 @@ class Layout:
         header, flags, names = self.header, dict[int, list[int]](), self._names
         stems = {k: name_and_unit(header[k], names)[0] for k in self.values}
         for k in [*self.values, *self.roles["spare"]]:
-            if (whose := flagged_by(header[k])) and names.find(stems.get(k, "")) is None:
+            if names.find(stems.get(k, "")) is None and (whose := flagged_by(header[k])):
                 whose = name_and_unit(whose, names)[0]
                 if own := [
                     j
@@ -217,7 +218,13 @@ class Layout:
         def spelt(edge: str) -> list[int]:
             def own(columns: list[int], edge: str) -> list[int]:
                 found = [k for k in columns if edge_of(header[k]) == edge]
-                return sorted(found, key=lambda k: ("utc" not in bare(header[k]), k not in plain))
+                return sorted(
+                    found,
+                    key=lambda k: (
+                        "utc" not in bare(header[k]),
+                        k not in plain or bare(header[k]) == "day",
+                    ),
+                )
 
             clock, date = own(clocks, edge)[:1], own(dates, edge)[:1]
             return (date or own(dates, "")[:1]) + clock if clock else date
@@ -234,8 +241,12 @@ class Layout:
         return [found]
 
     def split_times(self, dated: Sequence[int]) -> None:
-        """Give each tag its own time column. `dated` are the spare columns that hold dates."""
+        """Take the spare columns that hold dates as the times, or as each tag's own."""
         (first,) = self.times
+        if self.long and dated and not (first.columns and self.header[first.columns[0]]):
+            self.times = [
+                first._replace(columns=list(dated[:1]), edge=edge_of(self.header[dated[0]]))
+            ]
         columns = sorted([*first.columns[-1:], *dated])
         if self.long or first.until or len(first.columns) != 1 or not self.values:
             return

@@ -102,7 +102,7 @@ class Matcher:
             if layout.slots and not (own := own or meaning_of(f"{label} {header}").unit):
                 own = {"": "kWh", "p": "kWh", "q": "kvarh"}.get(
                     meaning_of(label).kind, ""
-                ) * channels.day_energies
+                ) * channels.surveying
             if not layout.roles["name"]:
                 name, label = (label, "") if channels.knows(label) else (self._table.meter, label)
             shown, unit = (
@@ -117,6 +117,8 @@ class Matcher:
             self._fault(error.problems)
             return UNUSED, 1
         stem = name_and_unit(name if layout.long else header, self._names)[0]
+        if layout.long and not label:  # its name says what it is
+            shown = header = name
         if channel == UNKNOWN:
             noun, others = ("name", ()) if layout.long else ("column", layout.header)
             where = noun, self._table.source
@@ -148,6 +150,9 @@ class Matcher:
         if len(roles["name"]) > 1:
             best, *others = sorted(roles["name"], key=rank, reverse=True)
             roles["name"], roles["spare"] = [best], roles["spare"] + others
+        for k in roles["period"][: not self.begun]:  # it may hold times of day, and not numbers
+            if any(":" in cell for cell in block.texts(k).distinct):
+                layout.times[0].columns.append(roles["period"].pop(0))
         for k in list(roles["spare"]):
             if cells := list(filter(None, block.texts(k).distinct)):
                 roles["spare"].remove(k)

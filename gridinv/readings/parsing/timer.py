@@ -67,12 +67,20 @@ class Timer:
         self._starts = (shared.options.stamps or times.edge) == "start" and bool(times.columns)
         self._starts |= bool(layout.slots or layout.roles["period"] or times.until)
         self._count, self._asked = 0, False
+        self._latest = pd.Series([0], [-1])  # the last time of each channel
 
     @property
     def _keeps_labels(self) -> bool:
         """Whether a DataFrame's times stay its own objects, as nothing changes what they mean."""
         options, zones = self._options, self._layout.roles["zone"]
-        changed = self._starts or self._zone or zones or options.order or options.every
+        changed = (
+            self._starts
+            or self._channels.surveying
+            or self._zone
+            or zones
+            or options.order
+            or options.every
+        )
         return self._table.index is not None and not changed
 
     def __call__(self, block: Block, rows: Rows, filled: Flags, problems: list[str]) -> Rows:
@@ -98,7 +106,7 @@ class Timer:
         )
         if given is None and texts and self._keeps_labels:
             given = pd.Index(np.array(texts.distinct, dtype=object)[texts.codes])
-        if given is not None and self._keeps_labels and self._layout.by_row:
+        if given is not None and self._keeps_labels and self._layout.by_row and not columns[1:]:
             timed = filled | given.notna() | (columns == [INDEX])
             return rows._replace(labels=given.rename("time")).take(timed)
         stamps = self._stamps(block, texts, problems) if texts else self._typed(given)
@@ -113,7 +121,12 @@ class Timer:
         place = found.time
         if len(place):
             found, place = self._ended(block, stamps, found, problems)
-        if given is not None and self._keeps_labels:
+        moved = (
+            len(columns) > 1
+            and self._axis.kind == LOCAL
+            and (found.time != stamps.shown[place]).any()
+        )
+        if given is not None and self._keeps_labels and not moved:
             written = pd.Series(given[place].array, found.time)
             self._axis.written = written[~written.index.duplicated()]
         if table.live and texts and (self._clock.kind == "label" or not stamps.good.all()):
@@ -196,8 +209,11 @@ class Timer:
         )
         length: Indices = np.zeros(len(place), dtype=np.int64)
         elapsed = length
-        if self._starts:
-            rows, length = self._lengths(block, stamps, rows)
+        if self._starts or self._options.interval:
+            rows, stated = self._lengths(block, stamps, rows)
+            length = stated * self._starts
+        if len(self.times.columns) > 1 and not self._starts:
+            time = self._days_ends(time, rows.channel.max(1))
         if self._starts or self._notes.columns:
             edge = "start" if length.any() else "end"
             self._notes.columns[self._header] = (
@@ -250,11 +266,20 @@ class Timer:
             and (ends := self._stamps(block, self.spelt(block, True), [])).good[place].all()
         ):
             length = _between(ends.shown[place] - stamps.shown[place], int(length[0]))
-        else:
+        elif not option:
             return rows, length
         return rows._replace(
             values=rows.values * self._channels.stated(rows.channel, length)
         ), length
+
+    def _days_ends(self, shown: Indices, keys: Indices) -> Indices:
+        """A 00:00 that follows its channel's last hour under the same date is that day's end."""
+        both = pd.concat([self._latest, pd.Series(shown, keys)])
+        before = both.groupby(level=0).shift(fill_value=0).to_numpy()[len(self._latest) :]
+        self._latest = both[~both.index.duplicated("last")]
+        return shown + DAY * (
+            (shown % DAY == 0) & (abs(before - shown - DAY + HOUR // 2) <= HOUR // 2)
+        )
 
     def _in_utc(self, shown: Indices, stamps: Stamps, rows: Rows) -> Indices:
         if stamps.instants:

@@ -25,7 +25,7 @@ ROLES = {
     **_each("channel register direction flowdirection flow obis suffix nmisuffix", "channel"),
     **_each("consumptioncategory measurementquantity parameter variable metric", "channel"),
     "phase": "phase",
-    **_each("tariff rate tou", "tariff"),
+    **_each("tariff rate tou timeofuse", "tariff"),
     "ignore": "ignore",
 }
 """The role of each header that is no sensor's name, by its `bare` form."""
@@ -47,15 +47,22 @@ _WORD = re.compile(r"[A-Z]?[a-zäöüß]+|[A-Z]+(?![a-z])")
 
 _IMPORT = "import imports imported imp delivered del forward fwd consumption consumed usage bezug"
 _EXPORT = "export exports exported exp received rec reverse rev generation generated feedin out"
-_SIGNS = dict.fromkeys(f"{_IMPORT} in lag lagging inductive ind".split(), 1)
+_EXPORT += " solar pv production produced returned injection togrid"
+_SIGNS = dict.fromkeys(f"{_IMPORT} fromgrid in lag lagging inductive ind".split(), 1)
 _SIGNS |= dict.fromkeys(f"{_EXPORT} lead leading capacitive cap einspeisung".split(), -1)
 _TARIFF = re.compile(r"(on|off|mid)?peak|shoulder|day|night|ht|nt|(t|tariff|rate|tou)(\d|[a-d])")
+_PART = re.compile(
+    rf"(?i)[ _.-]*(?<![a-z\d])(feed[ _-]in|{'|'.join(_SIGNS)}|(?:on|off|mid)?[ _-]?peak|shoulder"
+    r"|day|night|ht|nt|(?:t|tariff|rate)[ _]?[1-8]"
+    r"|[eb][12]|[ar][-+]|[1-4]\.(?:8|29)\.\d)(?![a-z\d])"
+)
 _CIRCUIT = re.compile(r"general|(controlled|cl)\d?|\d")
 _KINDS = _each("voltage volts volt v u vrms spannung", "v") | _each("current amps irms", "i")
 _KINDS |= _each("active real p wirkenergie", "p") | _each("reactive q blindenergie", "q")
 _OTHER = re.compile(
     r"min|max|minimum|maximum|lowest|highest|apparent|[km]?vah?|factor|pf|frequency|hz|thd|angle"
     r"|cost|price|charge|temperature|nominal|rated|neutral|forecast|sag|swell|count|capacity|ignore"
+    r"|estimated|daily|monthly"
 )
 _FILLERS = {"energy", "power", "average", "avg", "mean", "rms", "total", "demand", "interval"}
 _FILLERS |= {"value", "reading", "load", "phase", "electric", "net", "cumulative", "register"}
@@ -68,18 +75,21 @@ _SHORTHAND = [
         lambda m: f" {m[0].lower()} ",
     ),
     (r"(?<=[a-z])(?=[A-Z])|_", " "),
+    (r"(?i)\bq([123])\b(?=.*var\b)", r"q l\1"),  # with an energy, these are quadrants
+    (r"(?i)\bq([34])\b", r"export kvarh \1"),
 ]
 _JOINED = [
-    (r"\b(on|off|mid|feed)\W*(peak|in)\b", r"\1\2"),
+    (r"\b(on|off|mid|feed|to|from)\W*(peak|in|grid)\b", r"\1\2"),
     (r"\b(tariff|rate|tou|controlled|cl)(?: load)?\W*(\d|[a-d])\b", r"\1\2"),
     (r"\b(?:phase|ph|line)\W*(?:l(?=\d))?([123abc]{1,2})\b", r"l\1"),
     (r"\bl([123abc])\W*(?:l([123abc])|n)\b", r"l\1\2"),
     (r"\b([vui])l?([123abc]{1,2})n?\b|\b(p)l?([123abc])\b|\b(q)l?([abc])\b", r"\1\3\5 l\2\4\6"),
     (r"\b([abc]|ab|bc|ca)n?\b(?!\+)", r"l\1"),
 ]
-# The suffixes of Australia's metering, and the categories of Ausgrid's exports.
+# The suffixes of Australia's metering, the categories of Ausgrid's exports, and Britain's codes.
 _CODES = {"e": "import kwh", "b": "export kwh", "q": "import kvarh", "k": "export kvarh"}
 _CODES |= {"n": "net kwh", "gc": "general import", "gg": "generation"}
+_CODES |= {"ai": _CODES["e"], "ae": _CODES["b"], "ri": _CODES["q"], "re": _CODES["k"]}
 
 
 class Meaning(NamedTuple):
@@ -111,7 +121,7 @@ class Meaning(NamedTuple):
 
     def as_part(self) -> "Meaning":
         """Without what does not tell two parts of a sensor apart, such as the size of the unit."""
-        energy = self.unit in ENERGIES or not self.unit
+        energy = self.unit in ENERGIES
         return self._replace(unit="energy" * energy, cumulative=False, exact=True)
 
     def __str__(self) -> str:
@@ -139,22 +149,27 @@ def without_remark(header: str) -> str:
 def role_of(header: str) -> str | None:
     """A header's role. Any with the word time or date has that one: `IsoDatetime`, `read_date`."""
     plain, words = bare(stem := without_remark(header)), set(words_of(stem))
-    if role := ROLES.get(plain):
-        return role
+    if not words or plain in ROLES:
+        return ROLES.get(plain)
     if words & _FLAGS and words <= _FLAGS | _ABOUT_FLAGS:
         return "quality"
     if re.fullmatch(r"(channel|register|obis)(id|name|number|code|type)", plain):
         return "channel"
     if plain and _METER.fullmatch(plain):
         return "name"
-    if "zone" in words or meaning_of(header).unit:
-        return None
-    if any(word == "time" or word.endswith(("datetime", "timestamp")) for word in words):
-        return "time"
-    if "date" in words:
-        return "date"
-    spans = {"interval", "period", "hour", "valid", "reading", "utc", "local", "at", "of"}
-    return "time" if words & _EDGES.keys() and words - _EDGES.keys() <= spans else None
+    spans = {"interval", "period", "hour", "valid", "reading", "utc", "local", "at", "of", "dt"}
+    timed = any(
+        word == "time" or word.endswith(("datetime", "timestamp", "dttm")) for word in words
+    )
+    edged = bool(words & _EDGES.keys()) and words - _EDGES.keys() <= spans
+    role = (
+        "time"
+        if timed or edged
+        else "date"
+        if any(word.endswith("date") and word not in ("update", "validate") for word in words)
+        else None
+    )
+    return None if role and ("zone" in words or meaning_of(header).unit) else role
 
 
 def edge_of(header: str) -> str:
@@ -191,7 +206,7 @@ def meaning_of(label: str) -> Meaning:
     """From a header such as `Import (kWh)`, or a channel's name such as `E1` or `1-0:1.8.0`."""
     for pattern, spelt in _SHORTHAND:
         label = re.sub(pattern, spelt, label)  # type: ignore[call-overload]
-    label = re.sub(r"\b(?:([ebkn]|q(?=[12]))(\d)|(g[cg]))\b", _code, label.lower())
+    label = re.sub(r"\b(?:([ebkn]|q(?=[12]))(\d)|(g[cg]|[ar][ie]))\b", _code, label.lower())
     for pattern, spelt in _JOINED:
         label = re.sub(pattern, spelt, label)
     words = re.findall(r"[^\W_]+", label)
@@ -215,7 +230,7 @@ def meaning_of(label: str) -> Meaning:
         kind,
         unit,
         "".join(phases[:1]).translate(str.maketrans("123", "abc")),
-        0 if kind in ("v", "i") or "net" in words else min(signs, default=int("in" in words)),
+        0 if kind in ("v", "i") or "net" in words else sum(signs or ["in" in words]),
         " ".join(tariffs),
         " ".join(dict.fromkeys(circuits)),
         "net" in words,
@@ -224,14 +239,11 @@ def meaning_of(label: str) -> Meaning:
     )
 
 
-def without_parts(name: str) -> str:
-    """A name without its direction and tariff: `shop` for `shop import` and `shop_T1`."""
-    tariffs = r"(?:on|off|mid)?[ _-]?peak|shoulder|day|night|ht|nt|(?:t|tariff|rate)[ _]?[1-8]"
-    part = rf"(?<![a-z\d])(?:feed[ _-]in|{'|'.join(_SIGNS)}|{tariffs}|[ebqk][12])(?![a-z\d])"
-    marked = re.sub(r"(?<=[a-z\d])(?=(?:Im|Ex)port)|(?<=\b[APRQ])[-+](?!\w)", " ", name)
-    return (
-        re.sub(r"\(\)|\[\]", "", re.sub(rf"(?i)[ _.-]*{part}", "", marked)).strip(" _.-") or "net"
-    )
+def split_parts(name: str) -> tuple[str, str]:
+    """A name without its direction and tariff, and those: `shop` and `import` for `shop_import`."""
+    name = re.sub(r"(?<=[a-z\d])(?=(?:Im|Ex)port)", " ", name)
+    stem = re.sub(r"\(\)|\[\]", "", _PART.sub("", name)).strip(" _.-")
+    return stem or "net", " ".join(_PART.findall(name))
 
 
 def _code(match: re.Match[str]) -> str:
