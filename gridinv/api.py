@@ -359,6 +359,8 @@ def simulate(
         return pd.DataFrame(values, time, pd.Index([e.name for e in elements], name=kind))
 
     readings = noisy(truth, meters, seed, intervals=True) / [sensor.scale for sensor in meters]
+    if not telemetry:  # which has words
+        readings += [sensor.unit == "DPI" for sensor in meters]
     return Simulation(
         readings=as_telemetry(readings, meters, seed) if telemetry else readings,
         vm_pu=pd.DataFrame(truth.vm_pu, time, grid.labels.view()),

@@ -88,10 +88,9 @@ class _Feeder:
     def estimate(self, seconds: float) -> None:
         """Use the readings up, so that none counts twice."""
         if self.tracker:
-            given = np.isfinite(self.values)
-            self.snapshot = self.tracker.advance(
-                seconds, np.where(given, self.values, np.nan), given
-            )
+            values = self.positions.decoded(np.arange(len(self.values)), self.values)
+            given = np.isfinite(values)
+            self.snapshot = self.tracker.advance(seconds, np.where(given, values, np.nan), given)
         else:
             self.snapshot = self.model.estimate_one(self.values)
         self.missing = [name for name, k in self.place.items() if not np.isfinite(self.values[k])]

@@ -101,7 +101,8 @@ class Feeder:
         seconds, values, *truth = cached("day", key, simulate) if self.key else simulate()
         time = pd.to_datetime(seconds, unit="s").rename("time")
         readings = pd.DataFrame(values, time, [sensor.name for sensor in self.sensors])
-        return Day(readings, truth[0], truth[1], solver_of(self.case))
+        double = [sensor.unit == "DPI" for sensor in self.sensors]  # as the reader decodes them
+        return Day(readings - double, truth[0], truth[1], solver_of(self.case))
 
     @property
     def _sensor_key(self) -> str:

@@ -64,6 +64,7 @@ class Meters(Channels):
         super().__init__([Sensor("", "p", "", "", 1.0)], None)  # it stands in for them all
         self.found: dict[tuple[str, Meaning], int] = {}
         self.shortest: dict[int, int] = {}
+        self._spellings: dict[str, str] = {}
         self._known = None if known is None else Names(known)
         remedy = "give a file of meters and their customers, or a sensor table, as --sensors"
         self.unknown = UnknownNames(self._known or self.names, what, remedy)
@@ -102,7 +103,7 @@ class Meters(Channels):
 
     def _spelt(self, name: str) -> str:
         if self._known is None:
-            return name
+            return self._spellings.setdefault(folded(name), name)
         return "" if (k := self._known.find(name)) is None else self._known.all[k]
 
 

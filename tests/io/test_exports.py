@@ -184,7 +184,7 @@ NAN = np.nan
     [
         ("Import (kWh),Export (kWh)", ["8,0", "0,-3", "1,"], [8, -3, NAN]),
         ("Import (kWh),Export (kWh)", ["8,", ",3", "1,Bad"], [8, -3, NAN]),
-        ("Import (kWh),Export (Wh)", ["8,0", "1,3000", ",0"], [8, -2, NAN]),
+        ("Import (k Wh),Export (Wh)", ["8,0", "1,3000", ",0"], [8, -2, NAN]),
         ("kWh Del,kWh Rec,Net kWh,Max demand (kW),Cost", ["8,0,8,9,1", "0,3,-3,9,1"], [8, -3]),
         ("1.29.0,1.29.1,1.29.2,2.29.0", ["8,8,0,0", "2,0,2,3"], [8, -1]),
         ("Import T1 (kWh),Import T2 (kWh)", ["8,0", "0,2", "0,"], [8, 2, NAN]),

@@ -70,6 +70,7 @@ _SHORTHAND = [
     (r"\b(?:\d+-\d+:)?(\d+)\.(\d+)\.(\d+)(?:\*\d+|\.255)?", lambda match: _obis(*match.groups())),
     (r"\b([APRQ]) ?([-+])(?!\w)|(?<!\w)([-+])([APRQ])\b", lambda match: _signed(match[0])),
     (r"[(\[]\s*A\s*[)\]]", " amps "),
+    (r"(?i)\b([km])[ .-]?(w|var|v)(?:[ .·-]?(h))?\b", r"\1\2\3"),
     (
         r"(?i)(kwh|kvarh?|kvah?|mwh|mvarh?)|(?<![a-z])([km]w|kv)(?![a-z])",
         lambda m: f" {m[0].lower()} ",
