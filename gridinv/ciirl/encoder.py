@@ -25,6 +25,8 @@ from gridinv.ciirl.triangles import times
 
 # The size of a step is taken along the few directions that move the targets most.
 _STEP_DIRECTIONS = 4
+# They are found by so many rounds of subspace iteration on so many vectors.
+_STEP_ROUNDS, _STEP_VECTORS = 2, 12
 # Noise is near to Gaussian, but causes are not. The tests allow them this much more variance.
 HEAVY_TAILS = 3.5
 # No regime is quite the true one, so what the readings leave open errs by this much more variance.
@@ -122,21 +124,24 @@ class Encoder(Marginal):
         moves = torch.eye(len(by), dtype=by.dtype) if by_way_of_inputs else to_input
         noise = -by if by_way_of_inputs else to_noise
         causes, targets = tangent.cause_change(moves), tangent.target_change(moves)
-        to_target = to_input @ targets if by_way_of_inputs else targets
-        gain = to_target[:count, :spreads] + code[:, first] @ to_target[count:, :spreads]
-        moves = _prior_moves(factor)
-        unexplained = torch.addmm(
-            tangent.target_change(moves)[:, :spreads], moves @ by, gain, alpha=-1
-        )
+        if by_way_of_inputs:  # the estimate is linear in the inputs, and so is what it misses
+            to_inputs = to_input[:count] + code[:, first] @ to_input[count:]
+            gain = to_inputs @ targets[:, :spreads]
+            missed = _prior_moves(factor) @ (moves - by @ to_inputs)
+            unexplained = missed.to(like.dtype) @ targets[:, :spreads].to(like.dtype)
+        else:
+            gain = targets[:count, :spreads] + code[:, first] @ targets[count:, :spreads]
+            moves = _prior_moves(factor)
+            moved = tangent.target_change(moves)[:, :spreads]
+            unexplained = torch.addmm(moved, moves @ by, gain, alpha=-1)
         variance = MISFIT * unexplained.square().sum(0) + gain.square().sum(0)
         effect = setting.targets[:, :spreads] - setting.readings @ gain
         step = gain * ((variance + 1e-3 * variance.median()) * spreads + 1e-30) ** -0.5
-        sizes, directions = torch.linalg.eigh(step @ step.T)
         no_noise = torch.zeros_like(setting.readings)
         encode = [[noise, causes], [no_noise, setting.causes]]
 
         self.code, self._first = keep(code), keep(code[:, first])
-        self.step = keep((directions * sizes.clamp(min=0).sqrt())[:, -_STEP_DIRECTIONS:])
+        self.step = keep(_main_directions(step))
         self.gain, self.variance = keep(gain), keep(variance + tangent.blur)
         self.effect, self.widening = keep(effect), keep(effect.square())
         self._start = keep(torch.cat([torch.zeros(count), tangent.causes]))
@@ -241,6 +246,19 @@ def _prior_moves(factor: Tensor) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     draws = torch.randn(len(factor), _DRAWS, dtype=factor.dtype, generator=generator)
     return (factor.T @ draws).T / math.sqrt(_DRAWS)
+
+
+def _main_directions(matrix: Tensor) -> Tensor:
+    """The first few left singular vectors, each times its singular value."""
+    basis = torch.eye(len(matrix), dtype=matrix.dtype)
+    if len(matrix) > 2 * _STEP_ROUNDS * _STEP_VECTORS:
+        generator = torch.Generator().manual_seed(0)
+        basis = torch.randn(len(matrix), _STEP_VECTORS, dtype=matrix.dtype, generator=generator)
+        for _ in range(_STEP_ROUNDS):
+            basis = torch.linalg.qr(matrix @ (matrix.T @ basis)).Q
+    small = basis.T @ matrix
+    sizes, directions = torch.linalg.eigh(small @ small.T)
+    return basis @ (directions * sizes.clamp(min=0).sqrt())[:, -_STEP_DIRECTIONS:]
 
 
 def _root(by_code: Tensor) -> Tensor:

@@ -150,7 +150,7 @@ class CIIRL(nn.Module):
             wanted: A mask of the samples to work on. The others get no answer.
             batch: The readings that these were picked from, if they were.
         """
-        runner = self.runner.for_batch(readings if batch is None else batch)
+        runner = self.runner.for_batch(readings if batch is None else batch, batch is not None)
         sample = Sample.of(runner, readings.contiguous())
         sample = sample if lean is None else replace(sample, lean=lean)
         sample = sample if wanted is None else sample.only(wanted)

@@ -8,7 +8,7 @@ a few combinations. Those are kept as rows of the tangent, and the rest widens t
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from gridinv.physics.arrays import Phasors, Reals
 from gridinv.physics.network import Network
@@ -116,8 +116,11 @@ class _Effects:
         if most < len(self._noise):  # the readings' main directions, from a random sketch
             sketch = self._apply(self._draws(2 * most, self._causes))[0]
             sums = linalg.svd(sketch, full_matrices=False)[2][: most + most // 4]
-        causes, sizes, _ = linalg.svd(self._slopes(sums), full_matrices=False)
-        seen = causes[:, sizes > _FAINTEST][:, :most].T
+        slopes = self._slopes(sums)
+        slopes = slopes[:, slopes.any(0)]
+        squares, axes = np.linalg.eigh(slopes.T @ slopes)
+        kept = np.flatnonzero(squares > _FAINTEST**2)[::-1][:most]
+        seen = (slopes @ axes[:, kept] / np.sqrt(squares[kept])).T
         unseen = self._draws(_UNSEEN_DRAWS, self._causes)
         unseen -= unseen @ seen.T @ seen
         noise, blur = (np.square(part).sum(0) for part in self._apply(unseen))
@@ -141,12 +144,21 @@ class _Effects:
 
     def _slopes(self, sums: Reals | None) -> Reals:
         """(causes, sums of the readings), by one adjoint solve for each sum."""
-        weights = np.diag(1 / self._noise) if sums is None else sums / self._noise
-        return np.hstack([self._slopes_of(own) for own in self._near.blocks(weights)])
-
-    def _slopes_of(self, weights: Reals) -> Reals:
-        by_stamp = self._near.by_stamp(self._parameters, weights)
-        by_error = (by_stamp * self._currents).real @ self._parameters.gather.T
-        own = np.hstack([by_error, weights * self._read]) @ self._uncertainty.factor
-        drawn = (by_stamp @ self._drawn_currents.T).real + weights @ self._drawn_gains.T
+        near, parameters, factor = self._near, self._parameters, self._uncertainty.factor
+        weights = sparse.diags_array(1 / self._noise, format="csr")
+        weights = weights if sums is None else sums / self._noise
+        of_gains = sparse.diags_array(self._read) @ factor[self._size :]
+        own, drawn = weights @ of_gains, weights @ self._drawn_gains.T
+        own = own.toarray() if sums is None else own
+        # What each cause adds to the rows of the stamps, and so to the equations and the meters.
+        currents = sparse.diags_array(self._currents) @ factor[parameters.owner]
+        direct, spread = near.read_directly(parameters), parameters.spread
+        own += weights @ (direct @ currents).real
+        drawn += weights @ (direct @ self._drawn_currents.T).real
+        of_own, of_drawn = spread @ currents, spread @ self._drawn_currents.T
+        solved = np.flatnonzero(near.on_network) if sums is None else np.arange(len(sums))
+        for rows in near.blocks(solved):
+            by_mismatch = near.by_mismatch_of(weights[rows])
+            own[rows] += (by_mismatch @ of_own).real
+            drawn[rows] += (by_mismatch @ of_drawn).real
         return np.hstack([self._uncertainty.left(own), drawn]).T

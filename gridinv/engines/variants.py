@@ -1,8 +1,8 @@
 """The engines of one model: the trained one, and variants that are built as readings call for them.
 
-A variant has another switching state, wider priors on the loads, fewer sensors or more noise. The
-learned methods take a few gaps in a snapshot at little cost, but the cost grows with the cube of
-their number, so sensors that a whole stretch lacks are better left out.
+A variant has another switching state, wider priors on the loads, fewer sensors or more noise. Any
+engine takes gaps, at a cost that grows with the square of their number. So it is only for many
+snapshots that lack many of the same sensors that an engine without those is built.
 """
 
 from collections.abc import Iterator
@@ -26,6 +26,8 @@ from gridinv.readings.absence import FEWEST_ROWS, absence_groups
 from gridinv.trained.parameters import Controls, Learned, ModelParameters, SensorStatistics
 
 _FEWEST_ABSENT = 7
+# An engine for m sensors takes as long to build as rows with k gaps, where rows · k² is this · m².
+_BUILDING = 40
 # The engines kept: as many as make up this many sensors × targets, within these bounds.
 _ROOM, _FEWEST_KEPT, _MOST_KEPT = 20_000_000, 2, 64
 # Dense matrices and compiled code serve up to this many nodes × loads,
@@ -109,7 +111,7 @@ class Engines:
         groups: list[tuple[Indices, Flags]] = [(np.arange(len(values)), none)]
         learned = self.params.method != "wls"
         if learned and len(values) >= FEWEST_ROWS and np.isnan(values.sum()):
-            groups = absence_groups(np.isnan(values), _FEWEST_ABSENT)
+            groups = _long_absences(np.isnan(values))
         for rows, absent in groups:
             absent[list(self.params.learned.subset[:1])] = False  # so that there is still one
             if batch.added_std is None:
@@ -142,6 +144,20 @@ class Engines:
         from gridinv.engines.refined import RefinedEngine
 
         return RefinedEngine(params, engine)
+
+
+def _long_absences(missing: Flags) -> list[tuple[Indices, Flags]]:
+    """Groups of rows with the sensors that they lack, where that repays an engine, and the rest."""
+    groups = [
+        (rows, absent)
+        for rows, absent in absence_groups(missing, _FEWEST_ABSENT)
+        if len(rows) * absent.sum() ** 2 >= _BUILDING * (~absent).sum() ** 2
+    ]
+    rest = np.ones(len(missing), dtype=bool)
+    for rows, _ in groups:
+        rest[rows] = False
+    none = np.zeros(missing.shape[1], dtype=bool)
+    return groups + [(np.flatnonzero(rest), none)] * bool(rest.any())
 
 
 def varied(params: ModelParameters, variant: Variant) -> ModelParameters:

@@ -97,17 +97,13 @@ class ProgramCache:
             data.placed[self._device] = self._processor.place(data.words)
         return data.placed[self._device].data_ptr()
 
-    def run(self, tasks: Tasks, tables: Sequence[Rows], only: list[int] | None) -> None:
-        """Do the tasks that have a program, or `only` one of some.
+    def run(self, tasks: Tasks, tables: Sequence[Rows]) -> None:
+        """Do the tasks that have a program.
 
         The numbers of rows are not checked: they must lie within their table.
         """
         if (programs := self._programs) is None:
             return
-        if only is not None:
-            addresses = np.zeros_like(self._addresses)
-            addresses[only] = self._addresses[only]
-            programs = self._processor.place(addresses)
         self._processor.run(
             programs, self._registers, self._work, tasks, self._places(tasks, tables)
         )

@@ -21,9 +21,11 @@ if TYPE_CHECKING:
 # In torch a batch holds about this many results: on a CPU, few enough to stay in the cache.
 _BATCH_VALUES = {"cpu": 2**20}
 _BATCH_VALUES_ELSEWHERE = 2**26
-# On a CPU, tracing a function costs as much as a dozen calls in torch. So in a batch of fewer
-# values than this it is done only for so many rows. The rule has no memory, so results repeat.
-_SHORT_BATCH, _WORTH_COMPILING = 80_000, 24
+# On a CPU, a batch with fewer rows than this always runs in torch. The longer ones make up a job,
+# which repays the compiling once it has so many times as many rows.
+_SHORT_BATCH, _LONG_JOB = 500, 8
+# A file with more columns than this comes in shorter blocks, which count all the same.
+_WIDE = 160
 
 
 class Family(NamedTuple):
@@ -48,35 +50,45 @@ class Runner:
             function that has no rows in that call is not compared with torch.
 
     Attributes:
-        fewest: A function with fewer tasks than this runs in torch.
+        enabled: Functions are compiled where they can be.
         notes: Sentences for the user on why something fell back to torch, each given once.
     """
 
     def __init__(self, compiled: bool = True, waits: bool = True) -> None:
-        self._enabled, self.waits = compiled and find_spec("llvmlite") is not None, waits
+        self.enabled, self.waits = compiled and find_spec("llvmlite") is not None, waits
         self._caches: dict[Hashable, ProgramCache] = {}
         self._usable: dict[Hashable, dict[int, bool]] = {}
         self.notes: list[str] = []
-        self._tracing, self.fewest, self._single_row = Lock(), 1, False
+        self._tracing, self._single_row, self._rows = Lock(), False, 0
 
-    def for_batch(self, table: Tensor) -> "Runner":
-        """One with the same programs, for all the work on a batch. A single row is of a stream."""
-        if not (self.waits and table.is_cpu and table.numel() < _SHORT_BATCH):
+    def for_batch(self, table: Tensor, again: bool = False) -> "Runner":
+        """The runner for all the work on a batch. A single row is taken to be of a stream.
+
+        Args:
+            again: The batch has been counted towards the job already.
+        """
+        if not (self.waits and table.is_cpu):
             return self
-        return self._for_a_row if table.shape[0] == 1 else self._with(_WORTH_COMPILING, False)
+        if (rows := table.shape[0]) == 1:
+            return self._for_a_row
+        if max(rows, table.numel() // _WIDE) < _SHORT_BATCH:
+            return self._in_torch
+        self._rows += 0 if again else rows
+        return self if self._rows >= _LONG_JOB * _SHORT_BATCH else self._in_torch
 
     @cached_property
     def _for_a_row(self) -> "Runner":
-        return self._with(1, True)
-
-    def _with(self, fewest: int, single_row: bool) -> "Runner":
         own = copy(self)
-        own.fewest, own._single_row = fewest, single_row
+        own._single_row = True
         return own
+
+    @cached_property
+    def _in_torch(self) -> "Runner":
+        return Runner(compiled=False)
 
     def compiles(self, table: Tensor) -> bool:
         return (
-            self._enabled
+            self.enabled
             and (table.is_cpu or (table.is_cuda and not torch.version.hip))
             and table.dtype == torch.float32
             and not (table.requires_grad and torch.is_grad_enabled())
@@ -105,9 +117,7 @@ class Runner:
         tasks, tables = Tasks(which, total, family.size, self._single_row), [*inputs, into]
         wanted: Collection[int] = ()
         if all(self.compiles(own) for own, _ in tables):
-            wanted = range(family.size)
-            if self.waits:
-                wanted = [k for k, own in tasks.ranges.items() if len(own) >= self.fewest]
+            wanted = tasks.ranges if self.waits else range(family.size)
         done = self._compiled(family, wanted, tasks, tables) if wanted else ()
         if not self.waits and len(done) < family.size:
             raise OptionError(
@@ -129,7 +139,7 @@ class Runner:
                 if number not in usable:
                     usable[number] = self._compile(family, number, tasks, tables)
         if done := {number for number in wanted if usable[number]}:
-            self._caches[family.key].run(tasks, tables, list(done) if self.fewest > 1 else None)
+            self._caches[family.key].run(tasks, tables)
         return done
 
     def _compile(self, family: Family, number: int, tasks: Tasks, tables: list[Rows]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gridinv.physics.arrays import Factors, Indices, Phasors, Reals, stack
+from gridinv.physics.arrays import Factors, Flags, Indices, Phasors, Reals, stack
 from gridinv.physics.meters import Meters
 from gridinv.physics.network import Network
 from gridinv.physics.parameters import Parameters
@@ -81,14 +81,26 @@ class ReadingSensitivity(Sensitivity):
         return self._adjoint(self._seen.toarray())
 
     @cached_property
+    def on_network(self) -> Flags:
+        """The sensors that read the solution. The others read only inputs, and need no solve."""
+        return np.diff(self._seen.indptr) > 0
+
+    def by_mismatch_of(self, sums: Reals | sparse.sparray) -> Phasors:
+        """Λ for weighted sums of the readings, a row each."""
+        seen = sums @ self._seen
+        return self._adjoint(seen.toarray() if sparse.issparse(seen) else seen)
+
+    @cached_property
     def by_input(self) -> Reals:
         """dh/dy, (inputs, sensors)."""
         return self.by_input_of(np.arange(len(self.meters)))
 
     def by_input_of(self, sensors: Indices) -> Reals:
         """Some columns of that."""
-        parts = (self.by_inputs(self._seen[own].toarray()) for own in self.blocks(sensors))
-        return np.hstack(list(parts)) + self.meters.direct[sensors].T
+        slopes = self.meters.direct[sensors].T.toarray()
+        for own in self.blocks(np.flatnonzero(self.on_network[sensors])):
+            slopes[:, own] += self.by_inputs(self._seen[sensors[own]].toarray())
+        return slopes
 
     def readings(self, dx: Phasors, dy: Reals) -> Reals:
         """dh for changes of the inputs, with the changes of the solution that they cause."""
@@ -103,7 +115,7 @@ class ReadingSensitivity(Sensitivity):
         direct = self.read_directly(parameters)
         if sums is None:
             return self.by_mismatch[:, parameters.equation] + direct
-        return self._adjoint(sums @ self._seen)[:, parameters.equation] + sums @ direct
+        return self.by_mismatch_of(sums)[:, parameters.equation] + sums @ direct
 
     def with_stamps(self, parameters: Parameters, currents: Phasors) -> tuple[Phasors, Reals]:
         """dx and dh when the rows of the stamps add these currents."""

@@ -142,17 +142,19 @@ def test_each_task_has_its_own_function_and_rows(runner, count, threads, monkeyp
     assert runner.notes == []
 
 
-def test_a_short_batch_leaves_rare_functions_to_torch_even_once_they_are_compiled():
-    seen, runner, which = [], Runner(), (torch.arange(60) < 3).long()
-
-    def member(k):
-        return lambda x: seen.append((k, type(x))) or x + k + 1
-
-    x = torch.zeros(60, 2)
-    for own in (runner, runner.for_batch(x)):
-        own(Family("add", member, 2), which, [(x, None)], (x, None))
-    assert seen[4:] == [(1, torch.Tensor)]  # each was traced and checked before
-    assert x[:, 0].tolist() == (2 * which + 2).tolist()
+@pytest.mark.parametrize(
+    ("batches", "compiled"),
+    [
+        ([1], [True]),
+        ([1000], [False]),
+        ([10_000, 100], [True, False]),
+        ([1500] * 4, [False, False, True, True]),
+        ([100] * 50, [False] * 50),
+    ],
+)
+def test_only_a_stream_or_a_long_job_is_compiled(batches, compiled):
+    runner, tables = Runner(), [torch.zeros(rows, 2) for rows in batches]
+    assert [runner.for_batch(table).compiles(table) for table in tables] == compiled
 
 
 def test_a_result_may_replace_its_input():

@@ -95,7 +95,7 @@ def test_a_group_of_workers_gives_what_one_worker_gives(toy_model, monkeypatch):
     expected = toy_model.module()(x)
     monkeypatch.setattr(cuda, "_LANES", LANES)
     monkeypatch.setattr(cuda, "_THREADS", THREADS)
-    monkeypatch.setattr(runner, "_WORTH_COMPILING", 1)
+    monkeypatch.setattr(runner, "_SHORT_BATCH", 0)
     pretend = Pretend(list(range(THREADS)))
     monkeypatch.setattr(cache, "processor", lambda _: pretend)
     module = toy_model.module()

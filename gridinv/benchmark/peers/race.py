@@ -24,7 +24,7 @@ PEER_REPEATS = 3
 _PEER_SECONDS = 1.5
 # after each of its settings has been tried on this many.
 _PROBE = {PGM: 200, PANDAPOWER: 2}
-_TOLERANCES_PU = (1e-5, 1e-4, 1e-3)
+TOLERANCES_PU = (1e-5, 1e-4, 1e-3)
 # A setting may buy speed with no more error than this, over that of the method's most accurate.
 _AS_ACCURATE = 1.05
 
@@ -111,7 +111,7 @@ class Race:
 
         def best(others: dict[str, float]) -> Lap:
             size = self._subject.options.size
-            settings = [{"tolerance": tolerance, **others} for tolerance in _TOLERANCES_PU]
+            settings = [{"tolerance": tolerance, **others} for tolerance in TOLERANCES_PU]
             probes = [lap(s, size(_PROBE[who]), PEER_REPEATS if others else 1) for s in settings]
             sound = [
                 k

@@ -50,9 +50,9 @@ class Sample:
             return cls(runner, readings, readings)
         gaps = readings.isnan().sum(1, dtype=torch.int32)
         limits = _limits(runner)
+        if runner.waits and not runner.compiles(readings):  # torch takes any number at once
+            return cls(runner, readings, readings, gaps, gaps.sign() * len(limits))
         kind = sum((gaps > most for most in limits), torch.zeros_like(gaps))
-        if runner.fewest > 1:  # few large groups are less work than many small ones
-            kind = kind.max() * (kind > 0)
         kind = kind if runner.waits else kind.where(kind < len(limits), -1)
         return cls(runner, readings, readings, gaps, kind)
 
