@@ -42,7 +42,7 @@ from gridinv.benchmark.suburb import subjects as suburbs
 from gridinv.benchmark.sweep import tables as sweep
 from gridinv.benchmark.sweep import year
 from gridinv.benchmark.tables import Skipped, Table, measured
-from gridinv.benchmark.telemetry import positions, profiles, streams
+from gridinv.benchmark.telemetry import exports, positions, profiles, streams
 from gridinv.errors import GridinvError, OptionError, listing
 
 _PACKAGES = "gridinv torch numpy scipy pandas pandapower numba power-grid-model OpenDSSDirect.py"
@@ -83,6 +83,7 @@ PARTS = {
     "telemetry": Part(streams.tables, Bench.grids, slow=True),
     "positions": Part(positions.tables, Bench.grids, slow=True),
     "profiles": Part(profiles.tables, Bench.grids, slow=True),
+    "export": Part(exports.tables, suburbs.subjects, slow=True),
     "year": Part(streams.year, Bench.grids, slow=True),
     "placement": Part(placement.tables, Bench.grids, slow=True),
     "tolerances": Part(tolerances.tables, slow=True),
