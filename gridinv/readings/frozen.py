@@ -22,8 +22,9 @@ def frozen(values: Reals, std_dev: Reals, scale: Reals | None = None) -> Flags:
     A steady quantity with noise σ, rounded to steps of r, repeats its value with a chance of at
     most p = erf(r / (2√2 σ)). σ is `std_dev`, or less if the column moves less. Where its other
     runs show a higher chance, as with a dead band or a slow meter, p is that. A run of k repeats
-    is frozen if pᵏ is negligible. Its first value stays good, and zeros are never frozen. Holds in
-    a deadband are far longer in calm hours, so a meter that has one is allowed more.
+    is frozen if pᵏ is negligible. Its first value stays good. Holds in a deadband are far longer in
+    calm hours, so a meter that has one is allowed more. A load that is off, and a quantity that
+    only ever creeps from one step to the next, can hold for any time: they are never frozen.
 
     Args:
         values: (snapshots, sensors), in time order, NaN where missing.
@@ -82,14 +83,19 @@ def _runs(column: Reals, moves: Indices, std_dev: float, risk: float) -> list[tu
     """The ends of each frozen run. `moves` counts the snapshots so far in which any meter moved."""
     firsts = np.flatnonzero(np.concatenate([[True], column[1:] != column[:-1]]))
     lasts = np.append(firsts[1:], len(column)) - 1
-    live = column[firsts] != 0
+    live = np.abs(column[firsts]) > std_dev
     firsts, lasts = firsts[live], lasts[live]
+    if not len(firsts):
+        return []
     repeats = np.minimum(moves[lasts] - moves[firsts], lasts - firsts)
     levels = column[firsts]
+    step = _resolution(levels[:_SAMPLE])
+    if len(levels) > 1 and step < std_dev and np.abs(np.diff(levels)).max() < 1.5 * step:
+        return []
     if len(levels) > 2:  # std_dev often stands for a meter's bias, and its noise is far less
         moving = max(len(levels), (repeats + 1).sum() - repeats.max())
         std_dev = min(std_dev, sqrt(np.square(np.diff(levels)).sum() / (2 * moving)) or std_dev)
-    by_noise = erf(_resolution(levels[:_SAMPLE]) / (2 * sqrt(2) * std_dev))
+    by_noise = erf(step / (2 * sqrt(2) * std_dev))
     chance = max(_LEAST_CHANCE, by_noise, _chance_seen(repeats))
     if chance >= 1 or (len(firsts) == 1 and by_noise > _COARSE):  # a set point, or a coarse meter
         return []
