@@ -30,6 +30,7 @@ from gridinv.trained.parameters import ModelParameters
 _VALUES, _FEWEST_DRAWS, _MOST_DRAWS = 2**21, 48, 256
 # The dense solver squares a cause's effect over the noise, so it keeps its digits only below this.
 _DENSE_RANGE = 1e4
+_FAINTEST = 0.3  # σ of the readings
 
 
 class Effect(NamedTuple):
@@ -78,7 +79,7 @@ def linearised(params: ModelParameters, meters: Meters, mean: Reals) -> ReadingS
 
 
 class LinearModel:
-    """The causes are the prior's codes, and then the grid's errors.
+    """The causes are the prior's codes, how the grid's errors grow with the load, and those errors.
 
     Args:
         meters: In the topology.
@@ -86,7 +87,7 @@ class LinearModel:
 
     Attributes:
         near: The derivatives, and the solution at which they are taken.
-        noise: An error's effect grows with the load. To the estimate, that growth is more noise.
+        noise: With the growth that is too faint to be a cause.
     """
 
     def __init__(
@@ -102,17 +103,25 @@ class LinearModel:
         self._seen, self.readings = meters.tangent(near.x), meters.read(near.x, y)
         self._mismatch = (by_input[:size] + 1j * by_input[size:]) @ prior.factor
         self._direct, self.noise = meters.direct @ prior.factor, params.stats.noise
+        self._first_error, self._faint = self._codes, np.zeros((0, 0), dtype=complex)
         if self._uncertainty is not None:
             stamps, errors = params.stamps, self._uncertainty.factor
             self._in_service = ~np.isin(stamps.branch, near.network.cut)
             currents = sparse.diags_array(stamps.currents(near.x) * self._in_service)
-            self._stamps = currents @ errors[stamps.owner]
+            grown, self._faint = self._growth()
+            self._first_error += len(grown)
+            self._stamps = sparse.hstack(
+                [sparse.csr_array(grown.T), currents @ errors[stamps.owner]]
+            ).tocsr()
+            errors = sparse.hstack(
+                [sparse.csr_array((errors.shape[0], len(grown))), errors]
+            ).tocsr()
             direct = (near.read_directly(stamps) @ self._stamps).real
             direct += sparse.diags_array(self.readings) @ errors[stamps.places.size :]
             self._mismatch = sparse.hstack([self._mismatch, stamps.spread @ self._stamps]).tocsr()
             self._direct = sparse.hstack([self._direct, direct]).tocsr()
-            growth = sum((effect.dh**2).sum(0) for effect in self._growth())
-            self.noise = np.sqrt(self.noise**2 + growth)
+            faint = sum((self._with_stamps(own).dh ** 2).sum(0) for own in near.blocks(self._faint))
+            self.noise = np.sqrt(self.noise**2 + faint)
 
     def errors(self, key: Hashable, quantity: Quantity) -> "Errors":
         """Those of a quantity. They are kept under `key`, for a file's next block."""
@@ -150,7 +159,7 @@ class LinearModel:
         size = self.params.stamps.places.size
         if self._uncertainty is None:
             return np.zeros((len(causes), size))
-        return (self._uncertainty.factor[:size] @ causes[:, self._codes :].T).T
+        return (self._uncertainty.factor[:size] @ causes[:, self._first_error :].T).T
 
     @cached_property
     def grid_draws(self) -> Reals:
@@ -158,14 +167,17 @@ class LinearModel:
         if self._uncertainty is None:
             return np.zeros((0, self._codes))
         errors = self._uncertainty.left(self._root(self._uncertainty.factor.shape[1], "grid"))
-        return np.pad(errors, ((0, 0), (self._codes, 0)))
+        return np.pad(errors, ((0, 0), (self._first_error, 0)))
 
     def prior_draws(self) -> Iterator[Effect]:
         """Rows whose squares add up to the prior's covariance. Those of `grid_draws` are first."""
-        codes = self._root(self._codes, "loads")
-        codes = np.pad(codes, ((0, 0), (0, self._direct.shape[1] - self._codes)))
+        codes = linalg.block_diag(
+            self._root(self._codes, "loads"),
+            np.eye(self._first_error - self._codes, self._direct.shape[1] - self._codes),
+        )
         yield from map(self.follow, self.near.blocks(np.vstack([self.grid_draws, codes])))
-        yield from self._growth()
+        if len(self._faint):
+            yield from map(self._with_stamps, self.near.blocks(self._faint))
 
     def random_draws(self, n: int, seed: int) -> Iterator[tuple[Effect, Reals]]:
         """n draws from the prior, in parts that add up. The grid's errors, which last, are first.
@@ -175,39 +187,45 @@ class LinearModel:
         causes = np.zeros((2, n, self._direct.shape[1]))
         if self._uncertainty is not None:
             causes[0] = self.random_errors(n, seed)
-        causes[1, :, : self._codes] = normals(self._codes, n, seed, "loads")
+        causes[1, :, : self._first_error] = normals(self._first_error, n, seed, "loads")
         noise = normals(len(self.used), n, seed, "noise") * self.params.stats.noise
         yield self.follow(causes[0]), 0 * noise
         yield self.follow(causes[1]), noise
-        if self._uncertainty is not None:
-            yield self._grown(n, np.random.default_rng(seed), 1), 0 * noise
+        if len(self._faint):
+            faint = normals(len(self._faint), n, seed, "growth") @ self._faint
+            yield self._with_stamps(faint), 0 * noise
 
     def random_errors(self, n: int, seed: int) -> Reals:
         """n draws of the grid's errors as causes, the same in any model."""
         if self._uncertainty is None:
             return np.zeros((n, self._codes))
         causes = normals(self._uncertainty.factor.shape[1], n, seed, "grid")
-        return np.pad(self._uncertainty.left(causes), ((0, 0), (self._codes, 0)))
+        return np.pad(self._uncertainty.left(causes), ((0, 0), (self._first_error, 0)))
 
     def noise_draws(self) -> Reals:
         return self._root(len(self.used), "noise") * self.params.stats.noise
 
-    def _growth(self) -> Iterator[Effect]:
-        """Of random errors of the grid, each together with a random change of the loads."""
-        if self._uncertainty is None:
-            return
-        rng = np.random.default_rng(0)
-        for own in self.near.blocks(np.arange(count := self._count // 2)):
-            yield self._grown(len(own), rng, 1 / np.sqrt(count))
+    def _growth(self) -> tuple[Phasors, Phasors]:
+        """The stamps' currents of random errors, each together with a random change of the loads.
 
-    def _grown(self, n: int, rng: np.random.Generator, scale: float) -> Effect:
+        Their squares add up to a variance. The first array has the sums that the readings show.
+        """
         assert self._uncertainty is not None
-        stamps, dy = self.params.stamps, self.prior.sample(n, rng) - self.prior.mean
-        causes = rng.standard_normal((n, self._uncertainty.factor.shape[1]))
-        errors = self._uncertainty.errors(causes)[:, stamps.owner] * self._in_service
-        currents = stamps.currents(self.near.solutions(dy)) * errors * scale
-        dx, dh = self.near.with_stamps(stamps, currents)
-        return Effect(dx, 0 * dy, dh, currents)
+        stamps, near, rng = self.params.stamps, self.near, np.random.default_rng(0)
+        drawn = np.empty((self._count // 2, len(stamps.owner)), dtype=complex)
+        for own in near.blocks(np.arange(len(drawn))):
+            dy = self.prior.sample(len(own), rng) - self.prior.mean
+            causes = rng.standard_normal((len(own), self._uncertainty.factor.shape[1]))
+            errors = self._uncertainty.errors(causes)[:, stamps.owner] * self._in_service
+            drawn[own] = stamps.currents(near.solutions(dy)) * errors / np.sqrt(len(drawn))
+        dh = np.vstack([self._with_stamps(own).dh for own in near.blocks(drawn)])
+        sums, sizes, _ = linalg.svd(dh * self.used / self.noise, full_matrices=False)
+        sums = sums[:, sizes > _FAINTEST][:, : self._count // 8]
+        return sums.T @ drawn, drawn - sums @ (sums.T @ drawn)
+
+    def _with_stamps(self, currents: Phasors) -> Effect:
+        dx, dh = self.near.with_stamps(self.params.stamps, currents)
+        return Effect(dx, np.zeros((len(dx), len(self.prior.mean))), dh, currents)
 
     def _root(self, width: int, stream: str) -> Reals:
         """Rows whose squares add up to a unit variance: exactly, if there is room."""

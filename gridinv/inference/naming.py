@@ -32,6 +32,7 @@ def alike_outages(scorer: Scorer, average: Average, nested: Sequence[Nested]) ->
                 k = topologies.index(entry.hypothesis.topology)
                 known[k] = np.fmax(known[k], np.where(np.isnan(entry.evidence), np.nan, own))
         leading = np.array([own in topologies for own in scorer.topologies])[state]
+        leading &= ~np.isnan(known).all(0)  # a trained topology may lead
         for row in np.flatnonzero(leading).tolist():
             own = np.flatnonzero(near[:, row] | ~np.isnan(known[:, row]))
             scored, places = np.flatnonzero(~np.isnan(known[own, row])), np.arange(len(own))

@@ -37,12 +37,6 @@ def record(
             faults[fault] = faults.get(fault, leads) | leads
         if hypothesis.load_priors:
             _misfiled(scorer, average, np.flatnonzero(leads), screened)
-        if hypothesis.lines:
-            lines = listing((element_name(params.grid.branches[j]) for j in hypothesis.lines), 3)
-            screened.notes.append(
-                f"The readings fit best if the impedance along {lines} is far from the filed one. "
-                "The estimates allow for that. Check its length and its conductor."
-            )
         if hypothesis.noisy:
             screened.doubt(leads, Cause.COLUMNS)
             screened.notes.append(
@@ -56,7 +50,14 @@ def record(
             screened.notes.append(fault_note(params, fault))
     for k, entry in enumerate(scorer.entries) if judged else ():
         signs = [own for own in entry.hypothesis.faults - {*faults} if own.reason == Reason.SIGN]
-        if signs and (average.behind[:, k] > -RIVAL).mean() > 0.5:
+        close = average.behind[:, k] > -RIVAL
+        if entry.hypothesis.lines and (close.mean() > 0.5 or (scorer.leader == k).any()):
+            lines = (element_name(params.grid.branches[j]) for j in entry.hypothesis.lines)
+            screened.notes.append(
+                f"The impedance along {listing(lines, 3)} may be far from the filed one. The error "
+                "bars allow for that. Check its length and its conductor."
+            )
+        if signs and close.mean() > 0.5:
             screened.notes.append(
                 f"{_names(params, signs[0].sensors)} may have the sign flipped, or the flow is "
                 "reversed throughout. The readings were used as given, and the error bars cover "

@@ -208,5 +208,5 @@ def test_readings_given_to_the_wrong_sensors_are_seldom_ok(model, day):
 
 
 def test_no_rows_are_refused(model, day):
-    with pytest.raises(ReadingError, match="no rows"):
+    with pytest.raises(ReadingError, match="no readings"):
         model.estimate(day.iloc[:0])

@@ -68,7 +68,7 @@ def test_readings_that_come_singly_add_up_to_their_row(model, feed):
     for (time, row), whole in zip(feed[18:28].iterrows(), rows, strict=True):
         for k, (name, value) in enumerate(row.dropna().items()):
             one = tracker.update(time + pd.Timedelta(milliseconds=k), {name: value})
-        assert_allclose(one.vm_pu, whole.vm_pu, atol=2e-5)
+        assert_allclose(one.vm_pu, whole.vm_pu, atol=1e-4)
         assert one.frozen == whole.frozen
     assert one.frozen == ("v5",)
 

@@ -281,9 +281,7 @@ class MeterProposer:
 def _wrong_lines(gains: Reals) -> tuple[int, ...]:
     """All that explain about as much as the best, since the readings show only their sum."""
     typical = np.median(gains, axis=0)
-    if not typical.max(initial=-np.inf) > rates.WRONG_LINE.cost - RIVAL:
-        return ()
-    return tuple(np.flatnonzero(typical > typical.max() - 2).tolist())
+    return tuple(np.flatnonzero(typical > max(typical.max(initial=0) - 2, 1)).tolist())
 
 
 def _promise(gain: Reals, rate: rates.Rate, timed: bool) -> float:
