@@ -63,7 +63,7 @@ class Estimate:
                 cause,
                 rejected=np.bincount(rows[counts], minlength=len(cause)) > 0,
                 excess=_excess(params, screened.kept, rows, sensors, reasons),
-                fits=answer.fits,
+                fits=answer.fits | forecast,
                 solved=answer.solved,
                 empty=empty,
             ).astype(np.int8)

@@ -52,7 +52,7 @@ class Entry:
 
     def __init__(self, candidate: Candidate, parent: "Entry | None", reference: Reals) -> None:
         self.hypothesis, self.parent, count = candidate.hypothesis, parent, len(reference)
-        self.indicated, self._ceiling, self._reference = (*candidate[3:], reference)
+        self.indicated, self.ceiling, self._reference = (*candidate[3:], reference)
         self.evidence, self.faulty = np.full(count, np.nan), np.zeros(count, dtype=bool)
         self.prior, self.explained = np.zeros((2, count))
         self.state, self.load_prior = np.zeros((2, count), dtype=int)
@@ -65,12 +65,17 @@ class Entry:
         new = np.isinf(self.indicated) & np.isfinite(candidate.indicated)
         self.indicated = np.where(new, candidate.indicated, self.indicated)
         self.evidence[new], self._reference[new] = np.nan, reference[new]
-        if self._ceiling is not None and candidate.ceiling is not None:
-            self._ceiling = np.where(new, candidate.ceiling, self._ceiling)
+        if self.ceiling is not None and candidate.ceiling is not None:
+            self.ceiling = np.where(new, candidate.ceiling, self.ceiling)
+
+    def added_changes(self, controls: Rate) -> set[object]:
+        """Those that its parent lacks."""
+        before = self.parent.hypothesis.changes(controls) if self.parent else {}
+        return self.hypothesis.changes(controls).keys() - before.keys()
 
     @property
     def is_capped(self) -> bool:
-        return self._ceiling is not None or (self.parent is not None and self.parent.is_capped)
+        return self.ceiling is not None or (self.parent is not None and self.parent.is_capped)
 
     def capped(self, share: float) -> Reals:
         """The evidence within this share of its ceiling, and of its parents'. −inf if unscored."""
@@ -78,10 +83,10 @@ class Entry:
 
     def _excess(self, share: float) -> Reals | float:
         excess = self.parent._excess(share) if self.parent else 0.0
-        if self._ceiling is None:
+        if self.ceiling is None:
             return excess
         with np.errstate(invalid="ignore"):
-            over = self.evidence - excess - self._reference - share * self._ceiling
+            over = self.evidence - excess - self._reference - share * self.ceiling
         return excess + np.nan_to_num(over, nan=0, posinf=0).clip(min=0)
 
     def answer(self, rows: Indices) -> Answer:
@@ -312,13 +317,14 @@ class Scorer:
             self.probability[rows] = chance / chance.sum(1, keepdims=True)
         self.leader = self.probability.argmax(1)
         if self.observed.in_order and len(self.rows) >= FEWEST_JUDGED and self._settle():
+            self.follow()
             self.weigh()
 
     def _settle(self) -> bool:
         """Judge the changes that are there for good by how often they lead. True if any is new.
 
         One that holds in most snapshots is no surprise in the rest. Any other must have begun or
-        ended within the batch, which is rare.
+        ended within the batch, which is rare. Either is past the doubt that its ceiling stands for.
         """
         share: dict[object, float] = defaultdict(float)
         changes = [own.hypothesis.changes(self._controls) for own in self.entries]
@@ -327,6 +333,11 @@ class Scorer:
                 share[key] += chance
         judged = self._throughout | self._partial
         new = {key for key, own in share.items() if own * len(self.rows) > 0.5} - judged
+        capped = [own for own in self.entries if own.ceiling is not None]
+        if proven := [own for own in capped if new & own.added_changes(self._controls)]:
+            for entry in proven:
+                entry.ceiling = None
+            return True
         self._throughout |= (throughout := {key for key in new if share[key] > 0.5})
         self._partial |= new - throughout
         for entry, own in zip(self.entries, changes, strict=True):

@@ -103,12 +103,12 @@ class Estimator:
         return Estimate.of(self.params, batch.values, screened, *inferred)
 
     def ahead(self, forecast: Forecast) -> Estimate:
-        """What a forecast alone says of snapshots that have no readings yet."""
+        """What a forecast alone says. With no readings to vouch for it, it is taken for a poor one."""
         values = np.full((len(forecast.group), len(self.params.sensors)), np.nan)
         parts, normal = [], self.params.priors.domains[0].topology
         for k in np.unique(forecast.group).tolist():
             rows = np.flatnonzero(forecast.group == k)
-            variant = Variant(normal, forecast.load_priors[k][:1], free=True)
+            variant = Variant(normal, forecast.load_priors[k][-1:], free=True)
             answer = self.engines.solve(Batch(values[rows], shift=forecast.shift(rows)), variant)
             parts.append((rows, variant, answer))
         inferred = Inferred(Posterior.of_parts(self.params, Batch(values), parts))
