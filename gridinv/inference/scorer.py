@@ -4,6 +4,7 @@ table of rates. Scores are worked out only for the snapshots in which they could
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -342,7 +343,20 @@ class Scorer:
         self._partial |= new - throughout
         for entry, own in zip(self.entries, changes, strict=True):
             entry.prior += sum(own[key].cost for key in throughout & own.keys())
+        for key in new - throughout:
+            self._refute(np.array([key in own for own in changes]))
         return bool(new)
+
+    def _refute(self, has: Flags) -> None:
+        """Rule out the entries that have a change for good, if it would have to come and go."""
+        evidence = np.array([own.capped(1) for own in self.entries])
+        with np.errstate(invalid="ignore"):
+            gain = evidence[has].max(0) - evidence[~has].max(0, initial=-np.inf)
+        gain, leads = np.where(np.isfinite(gain), gain, 0), np.flatnonzero(has[self.leader])
+        if len(leads) and max(gain[leads[0] :].sum(), gain[: leads[-1] + 1].sum()) < 0:
+            others = np.isfinite(evidence[~has]).any(0)
+            for entry in compress(self.entries, has):
+                entry.evidence[others] = -np.inf
 
     def _changes(self, entries: list[Entry]) -> Reals:
         """A change that lasts longer begins and ends more seldom. Many switchings are brief."""

@@ -103,7 +103,7 @@ class Estimator:
         return Estimate.of(self.params, batch.values, screened, *inferred)
 
     def ahead(self, forecast: Forecast) -> Estimate:
-        """What a forecast alone says. With no readings to vouch for it, it is taken for a poor one."""
+        """What a forecast alone says. With no readings to vouch for it, it counts as poor."""
         values = np.full((len(forecast.group), len(self.params.sensors)), np.nan)
         parts, normal = [], self.params.priors.domains[0].topology
         for k in np.unique(forecast.group).tolist():
