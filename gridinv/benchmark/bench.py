@@ -177,7 +177,7 @@ class Subject:
             truth = self.feeder.truth(change)
             column = {sensor: k for k, sensor in enumerate(self.feeder.sensors)}
             exact = truth.exact[:, [column[sensor] for sensor in self.sensors]]
-            self._trials[change] = self._read(replace(truth, exact=exact))
+            self._trials[change] = self.read(replace(truth, exact=exact))
         return self._trials[change]
 
     def bulk(self, snapshots: int, shift: str = "none") -> Trial:
@@ -188,9 +188,9 @@ class Subject:
 
     def solved(self, scenario: Scenario) -> Trial:
         """With the truth from the batched power flow."""
-        return self._read(solve_batched(self.grid, self.sensors, scenario))
+        return self.read(solve_batched(self.grid, self.sensors, scenario))
 
-    def _read(self, truth: Truth) -> Trial:
+    def read(self, truth: Truth) -> Trial:
         values = noisy(truth, self.sensors, self.options.test_seed).to_numpy()
         return Trial(self.grid, self.sensors, truth, np.ascontiguousarray(values))
 

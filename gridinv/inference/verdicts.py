@@ -19,6 +19,10 @@ from gridinv.trained.parameters import ModelParameters
 
 SIGNS = "Power counts as positive into a branch at its side, and into a load or a bus."
 REJECTED = "They were rejected."
+_FEW = (
+    " Only {} of the snapshots show this, so the grid file may be at fault instead: "
+    "gridinv train --history tells them apart."
+)
 
 
 def record(
@@ -47,7 +51,8 @@ def record(
     for fault, rows in faults.items():
         screened.reject_columns(list(fault.sensors), fault.reason, rows)
         if fault.reason != Reason.OUTLIER:
-            screened.notes.append(fault_note(params, fault))
+            few = judged and rows.mean() < 0.5
+            screened.notes.append(fault_note(params, fault) + _FEW.format(rows.sum()) * few)
     for k, entry in enumerate(scorer.entries) if judged else ():
         signs = [own for own in entry.hypothesis.faults - {*faults} if own.reason == Reason.SIGN]
         close = average.behind[:, k] > -RIVAL

@@ -60,7 +60,9 @@ def _spreads(subject: Subject) -> Iterator[Row]:
     grid, seed = subject.grid, subject.options.test_seed
     days = {"none": subject.bulk(_LEARNING), "transfer": subject.bulk(_LEARNING, "transfer")}
     for change in OUTSIDE:
-        truth = solve_outside(grid, subject.sensors, make_scenario(grid, _LEARNING, seed=seed), change)
+        truth = solve_outside(
+            grid, subject.sensors, make_scenario(grid, _LEARNING, seed=seed), change
+        )
         days[change] = subject.read(truth)
     for kind, model in (("exact", subject.model()), ("tolerances", subject.tolerant)):
         for change, day in days.items():
