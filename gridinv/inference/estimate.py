@@ -58,7 +58,7 @@ class Estimate:
             for own, why in screened.doubts:
                 cause[own] = np.maximum(cause[own], why)
             empty[empty] = np.isnan(used[empty][:, ~params.positions]).all(1)
-            counts = ~np.broadcast_to(screened.never_heard, readings.shape[1])[sensors]
+            counts = ~np.broadcast_to(screened.never_heard, readings.shape)[rows, sensors]
             cause = judge(
                 cause,
                 rejected=np.bincount(rows[counts], minlength=len(cause)) > 0,

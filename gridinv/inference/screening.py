@@ -49,7 +49,7 @@ class Screened:
         rejected: Arrays of the rows, the sensors and the reasons.
         doubts: Rows whose estimate cannot be trusted however well it fits, and why.
         in_order: Each row follows the last in time.
-        never_heard: The meters that are absent or frozen throughout, if any is.
+        never_heard: The readings of meters that have been absent or frozen from the start.
     """
 
     kept: Reals
@@ -168,15 +168,13 @@ class Screen:
         """A frozen meter's first value is a reading."""
         if (mask := screened.mask(Reason.ABSENT, Reason.FROZEN)) is None:
             return
-        heard = (~np.isnan(screened.kept)).sum(0)
-        screened.never_heard = (heard <= 1) & (mask.sum(0) >= FEWEST_JUDGED - 1)
-        if screened.never_heard.any():
-            names = (
-                repr(self._params.sensors[k].name) for k in np.flatnonzero(screened.never_heard)
-            )
+        mask &= (~np.isnan(screened.kept)).cumsum(0) <= 1
+        screened.never_heard = mask & (unheard := mask.sum(0) >= FEWEST_JUDGED - 1)
+        if unheard.any():
+            names = (repr(self._params.sensors[k].name) for k in np.flatnonzero(unheard))
             screened.notes.append(
-                f"The meters {listing(names)} are absent or frozen throughout. Their readings were "
-                "rejected, and the statuses do not count that."
+                f"The meters {listing(names)} are absent or frozen from the first snapshot on. "
+                "Those readings were rejected, and the statuses do not count that."
             )
 
     def _stuck(self, screened: Screened, readings: Reals, timed: bool) -> None:

@@ -51,7 +51,7 @@ def record(
     for fault, rows in faults.items():
         screened.reject_columns(list(fault.sensors), fault.reason, rows)
         if fault.reason != Reason.OUTLIER:
-            few = judged and rows.mean() < 0.5
+            few = judged and bool(rows.mean() < 0.5)
             screened.notes.append(fault_note(params, fault) + _FEW.format(rows.sum()) * few)
     for k, entry in enumerate(scorer.entries) if judged else ():
         signs = [own for own in entry.hypothesis.faults - {*faults} if own.reason == Reason.SIGN]

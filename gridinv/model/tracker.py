@@ -102,7 +102,7 @@ class Tracker:
             ) from error
         if about.get("kind") != _KIND:
             raise ModelError(f"{path} is no tracker's memory. Give one, or the name of a new file.")
-        if about.get("version") not in map(str, range(1, _VERSION + 1)):
+        if about.get("version") not in [str(k + 1) for k in range(_VERSION)]:
             raise ModelError(f"{path} is from a later release of gridinv. Upgrade gridinv.")
         if list(sensors.items()) != list((own := self._about()).items()):
             others = [name for name in own | sensors if own.get(name) != sensors.get(name)]
