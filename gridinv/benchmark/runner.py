@@ -37,6 +37,8 @@ from gridinv.benchmark.parts import (
     studies,
     timeseries,
 )
+from gridinv.benchmark.recovery import forward
+from gridinv.benchmark.recovery import suburbs as no_grid
 from gridinv.benchmark.suburb import studies as suburb_studies
 from gridinv.benchmark.suburb import subjects as suburbs
 from gridinv.benchmark.sweep import tables as sweep
@@ -93,6 +95,10 @@ PARTS = {
     "studies": Part(suburb_studies.tables, suburbs.subjects, slow=True),
     "risks": Part(studies.tables, Bench.grids, slow=True),
     "capacity": Part(studies.large, scale.subjects, slow=True),
+    "no-grid": Part(no_grid.tables, suburbs.subjects, slow=True),
+    "mixed-export": Part(no_grid.several, lambda bench: suburbs.subjects(bench)[:1], slow=True),
+    "lone-meter": Part(no_grid.lone, suburbs.subjects, slow=True),
+    "forward": Part(forward.tables, suburbs.subjects, slow=True),
     "misfiled": Part(misfiled.tables, suburbs.subjects, slow=True),
     "customers": Part(customers.tables, Bench.grids, slow=True),
     "phases": Part(phases.tables, lambda bench: bench.grids_or("ieee123-3ph"), slow=True),

@@ -113,11 +113,13 @@ class Builder:
             volts = hidden.sources[tree.feeds[:, root].argmax()]
             sources.append(Source("ext_grid", bus, bus, nodes, angles, float(volts / BASE_V)))
         for line in self._order:
-            self._add(line, kva.get(line, 0))
+            # A nameplate's current is for the no-load voltage, which is often above the nominal.
+            no_load = max(hidden.sources[tree.feeds[:, line].argmax()] / BASE_V, 1)
+            self._add(line, kva.get(line, 0) / no_load)
         high = (hidden.amps.clip(min=0) + hidden.spread) * (1 + 1j * KVAR_A_KW) * BASE_V / 1e6
         usual, unmetered = usual.copy(), dict[tuple[int, int], complex]()
         for k, meter in enumerate(self._meters):
-            if meter.supplies:
+            if meter.is_head and meter.active:
                 line, phases = measured_by(tree, self._meters, k)
                 unmetered |= {(line, phase): usual[k] / len(phases) for phase in phases}
         for node, phase, power in zip(hidden.node, hidden.phase, high, strict=True):

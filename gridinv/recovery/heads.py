@@ -25,29 +25,33 @@ def with_heads(meters: Sequence[Meter], active: Reals, seconds: Reals | None) ->
     size = np.sqrt(np.nansum(steps**2, axis=0) / np.isfinite(steps).sum(axis=0).clip(min=1))
     customers = np.array([meter.customer for meter in meters])
     is_home = np.array([not meter.is_head for meter in meters])
-    for k in np.union1d(np.argsort(size)[-_MOST_TESTED:], np.flatnonzero(~is_home)):
-        others = np.flatnonzero(
-            is_home & (customers != customers[k]) & (size > 0) & (size < size[k])
-        )
-        rows = np.isfinite(steps[:, k])
-        parts = np.nan_to_num(steps[rows][:, others])
-        sign, summed = _summed(steps[rows, k], parts, quarter[rows].astype(int), not is_home[k])
-        if summed.sum() > 1:
-            meters[k] = replace(meters[k], is_head=True, supplies=tuple(others[summed]), sign=sign)
-            is_home[k] = False
-    heads = {meter.customer for meter in meters if meter.is_head}
-    return [replace(meter, is_head=meter.customer in heads) for meter in meters]
+    tested = np.union1d(np.argsort(size)[-_MOST_TESTED:], np.flatnonzero(~is_home))
+    for _ in range(2):  # one channel of a head meter shows that the others are so too
+        for k in (k for k in tested if not meters[k].supplies):
+            others = np.flatnonzero(is_home & (customers != customers[k]) & (size < size[k]))
+            rows = np.isfinite(steps[:, k])
+            parts = np.nan_to_num(steps[rows][:, others])
+            sign, summed = _summed(steps[rows, k], parts, quarter[rows].astype(int), not is_home[k])
+            if summed.sum() > 1:
+                meters[k] = replace(meters[k], supplies=tuple(others[summed]), sign=sign)
+                is_home[customers == customers[k]] = False
+        tested = np.flatnonzero(~is_home)
+    return [replace(meter, is_head=not home) for meter, home in zip(meters, is_home, strict=True)]
 
 
 def _summed(total: Reals, parts: Reals, quarter: Indices, declared: bool) -> tuple[int, Flags]:
-    """The sign with which `total` adds up some of the parts, and which. Perhaps it is none."""
+    """The sign with which `total` adds up some of the parts, and which. Perhaps it is none.
+
+    A part may have the other sign, since its meter may be reversed.
+    """
     gram = parts.T @ parts
     slopes = np.linalg.solve(gram + np.diag(0.01 * gram.diagonal() + 1e-12), parts.T @ total)
-    sign = -1 if slopes @ gram.diagonal() < 0 else 1
-    summed = sign * parts[:, sign * slopes > 0.5].sum(axis=1)
+    members = np.abs(slopes) > 0.5
+    summed = parts @ (members * np.sign(slopes))
     explained = all(np.bincount(quarter, (total - summed) ** 2 - 0.6 * total**2) <= 0)
     in_full = abs(summed @ (total - summed)) < 0.15 * summed @ summed
-    return sign, (sign * slopes > 0.5) & (declared or (explained and in_full))
+    sign = -1 if np.sign(slopes[members]).sum() < 0 else 1
+    return sign, members & (declared or (explained and in_full))
 
 
 def measured_by(tree: Tree, meters: Sequence[Meter], head: int) -> tuple[int, list[int]]:

@@ -33,7 +33,7 @@ class Hidden:
         node, phase: Of each load. The node is a joint, or a meter that reads only its voltage.
         amps, spread: The mean and the standard deviation of its active current.
         sources, unbalance: Of each meter's source: the mean, and the negative sequence.
-        noise, offset: Of each voltmeter.
+        noise, offset: Of each voltmeter. The noise is 0 if it cannot be told from the source's.
         offset_errors: (meters, causes). A factor of the offsets' covariance.
     """
 
@@ -80,6 +80,7 @@ def find_hidden(tree: Tree, recording: Recording, unread: Indices) -> Hidden:
     sizes, axes = linalg.eigh(np.eye(len(own)) - _OFFSET_V**2 * weight)
     offset_errors = _OFFSET_V * (axes * np.sqrt(sizes.clip(min=0)))[:, sizes > _FAINT]
     squares = (variance[:first] + means[:first] ** 2)[sources:].reshape(2, -1).mean(axis=0)
+    alone = source @ source[seen].sum(axis=0) < 2
     each = np.eye(tree.meters)[:, seen]
     return Hidden(
         node[kept],
@@ -88,7 +89,7 @@ def find_hidden(tree: Tree, recording: Recording, unread: Indices) -> Hidden:
         spread,
         source @ means[:sources],
         several @ np.sqrt(squares),
-        each @ np.sqrt(noise / recording.has_volts[:, seen].mean(axis=0)),
+        each @ np.sqrt(noise / recording.has_volts[:, seen].mean(axis=0)) * ~alone,
         each @ (_OFFSET_V**2 * weighted),
         each @ offset_errors,
     )

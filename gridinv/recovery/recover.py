@@ -34,7 +34,7 @@ Ratings = float | Mapping[str, float] | None
 # The daily pattern takes 48 snapshots, and the rest must outnumber the meters.
 _FEWEST_ROWS, _ROWS_A_METER = 144, 1.5
 # More readings than these add nothing but time, so the latest are used.
-_MOST_VALUES = 600_000
+_MOST_VALUES, _MOST_ROWS = 600_000, 40_000
 # The error of a customer's own resistance, as a share of it: what is refused, and what is aimed at.
 _USELESS, _GOOD = 0.3, 0.15
 _USUAL_OHMS = 0.1
@@ -82,7 +82,7 @@ def recover(
     rows = np.flatnonzero(np.isfinite(volts).any(axis=1) & np.isfinite(amps.real).any(axis=1))
     step = 0.0 if seconds is None else usual_step(seconds)
     _require_rows(len(rows), len(meters), step)
-    rows = rows[-max(_MOST_VALUES // len(meters), 1) :]
+    rows = rows[-min(_MOST_VALUES // len(meters), _MOST_ROWS) :]
     volts, amps, seconds = volts[rows], amps[rows], None if seconds is None else seconds[rows]
 
     meters = with_heads(meters, amps.real, seconds)
@@ -213,7 +213,7 @@ def _nominal_powers(recording: Recording, meters: Sequence[Meter], read: Phasors
     """A high demand of each meter, in MW and Mvar. Of a head meter, what the others leave."""
     amps = recording.amps
     for k, meter in enumerate(meters):
-        if meter.supplies:
+        if meter.is_head:
             supplied = amps[:, list(meter.supplies)].sum(axis=1) * meter.share[0]
             amps[:, k] = np.nan_to_num(meter.sign * read[:, k] - supplied) / meter.share[0]
     power = amps.conj() * recording.volts / 1e6

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 
 from gridinv.adapters.opendss.circuit import phasors
 from gridinv.adapters.opendss.library import library
@@ -54,7 +55,8 @@ class History:
     homes: tuple
     columns: dict
     seconds: np.ndarray
-    nominal_v: float = 230.0
+    nominal_v: float
+    true_volts: pd.DataFrame
 
     def only(self, keep):
         return replace(self, columns={k: v for k, v in self.columns.items() if keep(*k)})
@@ -111,7 +113,8 @@ def record(script, seed=0, days=14, nominal_v=230.0, more=None):
         key: rng.normal([row[key] for row in rows], 0.2 if key[0] == "v" else 0.005)
         for key in rows[0]
     }
-    return History(script, homes, columns, 1800.0 * np.arange(1, len(rows) + 1), nominal_v)
+    true = pd.DataFrame({home: [row["v", home, ""] for row in rows] for home in homes})
+    return History(script, homes, columns, 1800.0 * np.arange(1, len(rows) + 1), nominal_v, true)
 
 
 def _busbar(model):

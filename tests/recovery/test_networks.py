@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-import networkx as nx
 import numpy as np
 import pytest
 
 from gridinv import load_grid
 from gridinv.adapters.opendss.writer import model_script
+from gridinv.benchmark.recovery.suburbs import fed_by
 from gridinv.benchmark.suburb import street
 from gridinv.benchmark.suburb.network import Terminal
 from gridinv.errors import OptionError, ReadingError, SensorError
@@ -35,18 +35,7 @@ def found():
 
 
 def transformers_of(grid):
-    lines = nx.Graph(
-        [grid.nodes[k].bus for k in (b.nodes[0], b.nodes[-1])]
-        for b in grid.branches
-        if b.kind == "line"
-    )
-    return {
-        bus: branch.name
-        for branch in grid.branches
-        if branch.kind == "trafo"
-        for bus in nx.node_connected_component(lines, grid.nodes[branch.nodes[-1]].bus)
-        if bus in phases_of(grid)
-    }
+    return {bus: name for bus, name in fed_by(grid).items() if bus in phases_of(grid)}
 
 
 def test_a_street_gets_its_phases_and_its_response(found):
@@ -98,6 +87,13 @@ def test_gaps_outages_spikes_and_a_reversed_meter_do_no_harm():
     assert groups(phases_of(found.grid)) == groups(PHASES)
     assert history.missed(found.grid, CHARGERS) < 0.12
     assert any("left out" in note and "h5" in note for note in found.notes)
+
+
+def test_a_meter_with_only_volts_or_only_power_finds_its_phase():
+    lacking = {("v", "h13"), ("p", "h17"), ("q", "h17")}
+    found = homes_only().only(lambda kind, name, _: (kind, name) not in lacking).recover()
+    assert groups(phases_of(found.grid)) == groups(PHASES)
+    assert any("service impedance of h17, h13" in note for note in found.notes)
 
 
 def test_no_kvar_and_rows_that_are_not_consecutive():
@@ -165,7 +161,9 @@ def test_records_name_the_phases_and_are_overruled_where_wrong():
     assert history.missed(found.grid, CHARGERS) < 0.1
     Meters(Network(found.grid), found.sensors)
     saved = Model(model_script(found.grid)).dss
-    assert saved.Transformers.AllNames() == ["elm_st"] and saved.Transformers.kVA() == 100
+    assert saved.Transformers.AllNames() == ["elm_st"]
+    amps = saved.Transformers.kVA() / saved.Transformers.kV()
+    assert amps == pytest.approx(100 / 0.415, rel=0.005)
 
 
 def test_two_transformers_in_one_export_are_told_apart():

@@ -86,7 +86,7 @@ class _Writer:
             f"New Transformer.{name} phases={phases} buses=[{start} {end}] conns=[wye wye] "
             f"kvs=[{kv} {kv}] kvas=[{kva:.7g} {kva:.7g}] %loadloss={percent.real:.7g} "
             f"xhl={percent.imag:.7g} ppm_antifloat=0"
-            + ("" if branch.rated_ka else "  ! Its rating is not known.")
+            + ("  ! Its rated current, at this voltage." if branch.rated_ka else "  ! Not rated.")
         )
 
     def load(self, phases: Sequence[Load]) -> str:

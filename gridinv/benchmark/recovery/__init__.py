@@ -1,0 +1,1 @@
+"""Training with no grid file: its bars, and DipDNN on recordings alone."""
