@@ -213,7 +213,9 @@ class Screen:
         absent = (
             dead & fixed & ~at_the_same_bus(alive | (dead & ~fixed)) & alive.any(1, keepdims=True)
         )
-        return absent | (at_the_same_bus(absent) & (readings == 0) & ~self._params.positions)
+        measured = ~self._params.positions
+        blank = ~np.nan_to_num(readings[:, measured]).any(1, keepdims=True)  # a logger's fill
+        return absent | ((at_the_same_bus(absent) | blank) & (readings == 0) & measured)
 
     def _units(self, screened: Screened) -> None:
         params, some = self._params, some_rows(screened.kept)

@@ -197,9 +197,10 @@ def cut(result, rows):
     return result.estimate.take(rows), result.time[rows]
 
 
-def test_a_blackout_is_not_an_estimate(model, day):
+def test_rows_of_exact_zeros_are_no_estimate_and_no_outage(model, day):
     day.iloc[30:34] = 0
-    assert set(model.estimate(day).status.iloc[30:34]) <= {"suspect", "failed"}
+    result = model.estimate(day)
+    assert set(result.status.iloc[30:34]) == {"failed"} and result.outages.empty
 
 
 def test_readings_given_to_the_wrong_sensors_are_seldom_ok(model, day):
