@@ -131,7 +131,7 @@ class Observed:
             if self.in_order and len(values) >= FEWEST_JUDGED:
                 self._silent &= ~_usual_gaps(self._silent)
         if self._absent is not None:
-            self._absent &= ~screened.never_heard
+            self._absent &= ~screened.never_heard & ~np.isnan(self._kept).all(1, keepdims=True)
         self.suspected = self._suspected()
         self.any = len(self.suspected) > 0
 

@@ -36,7 +36,7 @@ CONTROLS_AT_WORK = Rate(0.993, _HOURS)
 """Taps or capacitors are away from their filed positions, where they have controllers,"""
 CONTROLS_BY_HAND = Rate(0.05, _HOURS)
 """and where they have none."""
-WRONG_LINE = Rate(1e-4, FOR_GOOD)
+WRONG_LINE = Rate(1e-3, FOR_GOOD)
 """A stretch of line has several times its filed impedance."""
 
 # The loads

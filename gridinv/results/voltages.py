@@ -1,4 +1,4 @@
-"""What needs the errors of several nodes at once: line-to-line voltages, and joint samples."""
+"""Line-to-line voltages, whose error bars need the errors of two nodes at once."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -110,20 +110,3 @@ def unbalance_std_percent(estimate: Estimate, bus: Label) -> float:
     near = v * (1 + _SMALL * steps / x[own])
     found = unbalance_percent(grid.labels[own], np.abs(near), np.angle(near, deg=True))[1]
     return float(np.linalg.norm(found - found[0]) / _SMALL)
-
-
-def standard_errors(estimate: Estimate, count: int) -> Reals:
-    """Samples (count, nodes) of the magnitudes' errors over their standard deviations.
-
-    They are correlated as in the commonest state and regime. A node that is dead there is
-    independent of the others. Some snapshot must have an estimate.
-    """
-    leader, rng = estimate.posterior.leader, np.random.default_rng(0)
-    group, model = max(leader.groups(), key=lambda found: len(found[0]))
-    x, errors = _node_errors(model)
-    moved = np.sqrt(leader.setting_variance[group].mean(0))[:, None] * errors.by_setting
-    root = (np.vstack([errors.draws, moved]) * np.exp(-1j * np.angle(x))).real
-    samples = rng.standard_normal((count // 2, len(root))) @ root
-    still = ~samples.any(0)
-    samples[:, still] = rng.standard_normal((len(samples), still.sum()))
-    return np.vstack([samples, -samples]) / np.sqrt((samples**2).mean(0))

@@ -144,7 +144,7 @@ result.vm_pu.to_csv("out.csv")
     np.testing.assert_allclose(found, toy_model.estimate(readings).vm_pu, atol=2e-5)
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("*.safetensors")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(STORED.glob("format-*.safetensors")), ids=lambda path: path.stem)
 def test_a_file_from_an_earlier_release_opens_and_is_still_right(path):
     """See the README beside the files. They are never made again."""
     readings, truth = (
@@ -161,6 +161,16 @@ def test_a_file_from_an_earlier_release_opens_and_is_still_right(path):
         error = getattr(result, name).to_numpy() - truth.filter(like=name).to_numpy()
         assert np.median(abs(error)) < most  # the transfer leaves one bus beyond every sensor
         assert (abs(error) < 3 * getattr(result, spread).to_numpy() + 1e-4).mean() > 0.9
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("memory-*")), ids=lambda path: path.stem)
+def test_a_trackers_memory_from_an_earlier_release_still_holds_the_last_readings(path):
+    model = gridinv.load_model(STORED / "format-2-ieee8-wls.safetensors")
+    last = pd.read_csv(STORED / "format-2-ieee8-wls.readings.csv", index_col="time").iloc[-1]
+    time, one = pd.Timestamp(last.name) + pd.Timedelta("1s"), last.iloc[:1]
+    held, afresh = (model.tracker(own).update(time, one).vm_pu for own in (path, None))
+    expected = model.estimate_one(last).vm_pu
+    assert abs(held - expected).max() < 1e-4 < abs(afresh - expected).max()
 
 
 def test_there_are_stored_files_of_the_present_format():
