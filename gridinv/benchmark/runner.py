@@ -30,6 +30,7 @@ from gridinv.benchmark.parts import (
     history,
     inverse,
     physics,
+    posterior,
     process,
     scale,
     shifts,
@@ -39,6 +40,7 @@ from gridinv.benchmark.parts import (
 )
 from gridinv.benchmark.recovery import forward
 from gridinv.benchmark.recovery import suburbs as no_grid
+from gridinv.benchmark.suburb import statuses
 from gridinv.benchmark.suburb import studies as suburb_studies
 from gridinv.benchmark.suburb import subjects as suburbs
 from gridinv.benchmark.sweep import tables as sweep
@@ -92,6 +94,8 @@ PARTS = {
     "calibration": Part(lines.tables, slow=True),
     "false-findings": Part(false_findings.tables, false_findings.subjects, slow=True),
     "probabilities": Part(probabilities.tables, Bench.grids, slow=True),
+    "posterior": Part(posterior.tables, slow=True),
+    "statuses": Part(statuses.tables, suburbs.subjects, slow=True),
     "studies": Part(suburb_studies.tables, suburbs.subjects, slow=True),
     "risks": Part(studies.tables, Bench.grids, slow=True),
     "capacity": Part(studies.large, scale.subjects, slow=True),

@@ -144,7 +144,9 @@ result.vm_pu.to_csv("out.csv")
     np.testing.assert_allclose(found, toy_model.estimate(readings).vm_pu, atol=2e-5)
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("format-*.safetensors")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("format-*.safetensors")), ids=lambda path: path.stem
+)
 def test_a_file_from_an_earlier_release_opens_and_is_still_right(path):
     """See the README beside the files. They are never made again."""
     readings, truth = (

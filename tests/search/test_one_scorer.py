@@ -71,7 +71,7 @@ def test_the_error_bars_cover_a_wrong_line_as_well_as_a_wrong_voltmeter(train_on
     truth = solve_batched(longer, sensors, scenario)
     day = Trial(grid, sensors, truth, noisy(truth, sensors, 3).to_numpy())
     result = model.estimate(day.readings)
-    assert "'5-6' may be far from the filed one" in " ".join(result.notes)
+    assert "along 5-6 may be far from the filed one" in " ".join(result.notes)
     assert day.silently_wrong(result).mean() < 0.05
 
 
