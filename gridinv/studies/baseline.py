@@ -18,7 +18,7 @@ BLOCK_VALUES = 2**22
 # The draws of so many snapshots, widened so much, show which constraints are worth drawing for all.
 _PILOT_ROWS, _WIDER = 4, 1.5
 # A branch that carries less than this share of a change in current adds no error to its effect.
-_NEGLIGIBLE = 1e-4
+_NEGLIGIBLE = 1e-3
 
 
 def blocks(items: Indices, values_each: int) -> Iterator[Indices]:
@@ -34,7 +34,7 @@ class Baseline:
 
     Attributes:
         flows: On the grid with the mean of its errors over these snapshots.
-        w: The constraints' values.
+        w: The constraints' values. `unbroken` has NaN in place of those beyond their limits.
         shares: (places, new ports). The share of a place's power at each.
     """
 
@@ -55,6 +55,7 @@ class Baseline:
         self.constraints = Constraints(grid, limits, places, self.flows.size)
         self.cases, self.solved = self.flows.anchor(mean.y, mean.topology, mean.v)
         self.w = self.constraints.values(self.solved.v, self.solved.x)
+        self.unbroken = np.where(self.constraints.excess(self.w) > 0, np.nan, self.w)
         counts = np.array([len(place.ports) for place in places])
         where = np.arange(len(ports)), np.append(0, counts.cumsum())
         self.shares = sparse.csr_array((1 / counts.repeat(counts), *where))
@@ -68,6 +69,10 @@ class Baseline:
     @cached_property
     def parameters(self) -> Parameters:
         return Parameters(self.flows.grid)
+
+    @cached_property
+    def by_stamp(self) -> sparse.csr_array:
+        return self.constraints.by_stamp(self.parameters)
 
 
 class Linear:
@@ -109,13 +114,17 @@ class Linear:
         parameters = self.baseline.parameters
         distinct, which = np.unique(constraints, return_inverse=True)
         influence = self._influence(distinct)
-        direct = self.baseline.constraints.by_stamp(parameters)[distinct]
+        direct = self.baseline.by_stamp[distinct]
         in_service = ~np.isin(parameters.branch, self.network.cut)
         uncertain = (np.abs(errors).max(0) > 0)[parameters.owner] & in_service
-        errors = np.ascontiguousarray(errors.T)
+        errors, of_impedance = errors.T.copy(), parameters.owner < parameters.places.ratio.start
         for change, own in zip(dx, which.reshape(constraints.shape), strict=True):
             currents = parameters.currents(change) * uncertain
-            stamps = np.flatnonzero(np.abs(currents) > _NEGLIGIBLE * np.abs(currents).max())
+            size = np.abs(currents) * of_impedance
+            carrying = np.zeros(len(self.network.grid.branches) + 1, bool)
+            carrying[parameters.branch[size > _NEGLIGIBLE * size.max()]] = True
+            carrying[-1] = True  # the sources
+            stamps = np.flatnonzero(carrying[parameters.branch] & uncertain)
             effect = direct[own][:, stamps] - influence[np.ix_(own, parameters.equation[stamps])]
             yield (effect * currents[stamps]) @ errors[parameters.owner[stamps]]
 

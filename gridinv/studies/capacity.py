@@ -15,12 +15,12 @@ import numpy as np
 import pandas as pd
 
 from gridinv.errors import OptionError
-from gridinv.physics.arrays import Indices, Phasors, Reals
+from gridinv.physics.arrays import Flags, Indices, Phasors, Reals
 from gridinv.physics.customers import customers_of
 from gridinv.studies.baseline import Baseline, Linear, blocks
 from gridinv.studies.basis import Basis
 from gridinv.studies.inverters import Inverter
-from gridinv.studies.limits import Constraints, Limits, reach
+from gridinv.studies.limits import NOTICEABLE, Constraints, Limits, reach
 from gridinv.studies.options import draws_for, names_in, over_time, sign_of
 from gridinv.studies.search import NO_SOLUTION, TOLERANCE, Found, search
 from gridinv.studies.untrusted import Periods
@@ -29,6 +29,7 @@ from gridinv.studies.untrusted import Periods
 _VOLTAGES, _CURRENTS = 32, 12
 # A slope below this, in pu or ratings for each MW, is rounding.
 _NO_SLOPE = 1e-9
+_VAST_MW = 1e4
 
 
 def hosting_capacity(
@@ -93,6 +94,7 @@ class _Model:
         per_mw: (periods, places). What multiplies the slopes, for each MW of capacity.
         chosen: (places, some). The constraints that may bind. The first is the place's own voltage.
         slopes, spread: Theirs, and draws of those slopes' errors.
+        bears: (places, constraints). Whether a place's power would move each noticeably.
     """
 
     part: Linear
@@ -101,6 +103,7 @@ class _Model:
     chosen: Indices
     slopes: Phasors
     spread: Phasors
+    bears: Flags
 
     @cached_property
     def steepest(self) -> Reals:
@@ -134,13 +137,16 @@ class _Study:
                 self._models.append(self._linearise(part, own))
                 self.served |= part.served
         self._excess = baseline.constraints.excess(baseline.w[periods.row])
-        self._general = baseline.constraints.only_for < 0
-        self.linear[(self._excess[:, self._general] > 0).any(1)] = 0
+        self._bears = np.zeros((len(baseline.places), len(baseline.constraints)), bool)
+        for model in self._models:
+            self._bears |= model.bears
+            broken = self._excess[model.periods].max(0) > 0
+            self.linear[np.ix_(model.periods, np.flatnonzero(model.bears[:, broken].any(1)))] = 0
 
     def _linearise(self, part: Linear, periods: Indices) -> _Model:
         baseline, all_of = self._baseline, self._baseline.constraints
-        w, drawn = baseline.w[self._periods.row[periods]], self._drawn[periods]
-        vm = np.abs(w[:, all_of.own])
+        rows, drawn = self._periods.row[periods], self._drawn[periods]
+        w, vm = baseline.unbroken[rows], np.abs(baseline.w[rows][:, all_of.own])
         per_mw = drawn[:, None] * np.nan_to_num(vm.mean(0) / vm, nan=1)
         margin, errors, parts = part.margin, baseline.basis.grid_errors(self._draws), []
         ends = _extremes(w, np.abs(drawn), all_of.low, all_of.high)
@@ -153,20 +159,25 @@ class _Study:
                 for end in ends
             ]
             chosen = _nearest(all_of, places, np.minimum(*reached))
-            slopes = np.take_along_axis(slopes, chosen, 1)
+            steepness, slopes = np.abs(slopes), np.take_along_axis(slopes, chosen, 1)
             for own in blocks(np.arange(len(periods)), 8 * chosen.size):
                 sloped = slopes * per_mw[own][:, places, None]
                 each = reach(w[own][:, chosen], sloped, all_of.low[chosen], all_of.high[chosen])
                 self.linear[np.ix_(periods[own], places)] = each.min(2)
+            period = self.linear[periods][:, places].argmin(0)
+            mw = np.nan_to_num(self.linear[periods[period], places], posinf=_VAST_MW)
+            bears = steepness * mw[:, None] * np.abs(drawn).max() > NOTICEABLE
+            bears &= (all_of.only_for < 0) | (all_of.only_for == places[:, None])
+            bears[np.arange(len(places)), chosen[:, 0]] = True
+            near = np.take_along_axis(bears, chosen, 1)
+            chosen, slopes = (np.where(near, own, own[:, :1]) for own in (chosen, slopes))
             spread = np.array(list(part.slope_errors(dx, chosen, errors)))
             # Where the place's own voltage comes out higher, the same power takes less current.
-            period = self.linear[periods][:, places].argmin(0)
-            power = np.nan_to_num(self.linear[periods[period], places], posinf=0) * drawn[period]
+            power = mw * drawn[period]
             higher = ((power * _inverse(w[period, chosen[:, 0]]))[:, None] * spread[:, 0]).real
             spread = (spread - slopes[..., None] * higher[:, None]) * (slopes != 0)[..., None]
-            parts.append((chosen, slopes, spread.astype(np.complex64)))
-        chosen, slopes, spread = (np.concatenate(own) for own in zip(*parts, strict=True))
-        return _Model(part, periods, per_mw, chosen, slopes, spread)
+            parts.append((chosen, slopes, spread.astype(np.complex64), bears))
+        return _Model(part, periods, per_mw, *map(np.concatenate, zip(*parts, strict=True)))
 
     def best(self, progress: Callable[[float], None]) -> tuple[Found, Indices, Reals]:
         """The figure and its period as the controllers respond, and the figure if they do not."""
@@ -213,11 +224,11 @@ class _Study:
 
     def _already(self, period: Indices, places: Indices) -> Found:
         """The linear figures. Where one is zero, the period and the limit are the worst broken."""
-        mw, only_for = self.linear[period, places], self._baseline.constraints.only_for
+        mw = self.linear[period, places]
         binding = np.full(len(places), NO_SOLUTION)
         worst, when = self._excess.max(0), self._excess.argmax(0)
         for k in np.flatnonzero(mw == 0):
-            own = np.where(self._general | (only_for == places[k]), worst, -np.inf)
+            own = np.where(self._bears[places[k]], worst, -np.inf)
             if own.max() >= 0:
                 binding[k], period[k] = own.argmax(), when[own.argmax()]
         value = self._baseline.w[self._periods.row[period], binding]
@@ -229,7 +240,7 @@ class _Study:
         found = np.tile(best[:, None], self._draws)
         for model in self._models if best.any() else ():
             near = self._excess[model.periods].max(0) + model.part.margin > 0
-            watched = np.union1d(model.chosen, np.flatnonzero(near & self._general))
+            watched = np.union1d(model.chosen, np.flatnonzero(near & model.bears.any(0)))
             size = self._draws * (len(watched) + self._baseline.flows.size)
             for own in blocks(np.arange(len(model.periods)), max(size, 8 * model.chosen.size)):
                 self._lower(found, model, own, watched)
@@ -245,9 +256,12 @@ class _Study:
         errors += self._periods.drift(periods, baseline.w[:, watched], self._draws)
         w, most = baseline.w[rows][:, watched], np.abs(errors).max(1)
         floor, ceiling = low + (low > 0) * most, high - most
-        t, j = np.nonzero(((np.abs(w) < floor) | (np.abs(w) > ceiling)) & self._general[watched])
+        t, j = np.nonzero((np.abs(w) < floor) | (np.abs(w) > ceiling))
         size = np.abs(w[t, j, None] + errors[t, :, j])
-        found[:, ((size < low[j, None]) | (size > high[j, None])).any(0)] = 0
+        broken = np.zeros((len(watched), self._draws), np.float32)
+        np.add.at(broken, j, (size < low[j, None]) | (size > high[j, None]))
+        j = np.flatnonzero(broken.any(1))
+        found[model.bears[:, watched[j]] @ broken[j] > 0] = 0
 
         weaker = (errors[:, :, column[:, 0]] * _inverse(w[:, None, column[:, 0]])).real
         steepest = model.slopes * model.steepest * (per_mw * (1 - weaker.min(1)))[..., None]

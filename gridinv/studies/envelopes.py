@@ -24,7 +24,7 @@ from gridinv.physics.customers import Place, customers_of
 from gridinv.studies.baseline import Baseline, Linear, blocks
 from gridinv.studies.basis import Basis
 from gridinv.studies.flow import Cases
-from gridinv.studies.limits import Limits
+from gridinv.studies.limits import NOTICEABLE, Limits
 from gridinv.studies.options import by_name, draws_for, names_in, over_time, sign_of
 from gridinv.studies.sharing import SHARES, Share
 
@@ -172,15 +172,17 @@ class _Problem:
         rated = np.abs(self._at_zero[..., all_of.voltages :]).max(0) + margin[all_of.voltages :]
         while True:
             self._watch(currents + all_of.voltages)
-            found = share(self._pushing, self._room.clip(min=0), self._most)
-            found[(self._room < 0).any(1)] = 0
-            usage = np.nan_to_num(rated + found @ size / _NEAR, posinf=0).max(0)
+            found = share(self._pushing, np.where(self._room > 0, self._room, np.inf), self._most)
+            added = found @ size
+            usage = np.nan_to_num((rated + added / _NEAR) * (added > NOTICEABLE), posinf=0).max(0)
             usage[currents] = 0
             worst = np.argsort(-usage)[: max(_RATINGS_AT_ONCE, len(currents))]
             if not (usage[worst] > 1).any():
                 break
             currents = np.append(currents, worst[usage[worst] > 1])
-        near = (found @ self._pushing.T / _NEAR + margin[self._of] >= self._room).any(0)
+        bears = (found @ np.abs(self._all_slopes).T > NOTICEABLE)[:, self._of]
+        near = (bears & (found @ self._pushing.T / _NEAR + margin[self._of] >= self._room)).any(0)
+        found[(bears & (self._room <= 0)).any(1) | np.isinf(self._at_zero).any((0, 2))] = 0
         self._of, self._turn, self._bound = self._of[near], self._turn[near], self._bound[near]
         self._settle_planes()
         return found

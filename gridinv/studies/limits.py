@@ -20,6 +20,8 @@ Limits = tuple[float | str, float | str] | None
 """The lowest and the highest voltage: in pu, or as text with a unit, such as `253V`."""
 
 DEAD_PU = 0.05
+NOTICEABLE = 1e-3
+"""Power that moves a voltage or a current by less than this share has no bearing on its limit."""
 _USUAL_PU = (0.95, 1.05)
 # A limit above this was meant in volts or per cent.
 _HIGHEST_PU = 2.0

@@ -85,7 +85,7 @@ def _secant(
     flows, constraints, at = baseline.flows, baseline.constraints, baseline.flows.grid.layout
     cases = flows.add(baseline.cases.take(rows), power)
     solved = flows.solve(cases, respond=respond)
-    before, after = baseline.w[rows], constraints.values(solved.v, solved.x)
+    before, after = baseline.unbroken[rows], constraints.values(solved.v, solved.x)
     multiple = reach(before, after - before, constraints.low, constraints.high)
     multiple[(constraints.only_for >= 0) & (constraints.only_for != places[:, None])] = np.inf
     binding, pairs = multiple.argmin(1), np.arange(len(rows))

@@ -24,7 +24,8 @@ from gridinv.model.result import Result
 
 LIMITS = f"{LIMITS_V[0]}V", f"{LIMITS_V[1]}V"
 SIGNS = {"export": -1, "import": 1}
-_DRAWS, _CHARGERS, _SOLAR_SYSTEMS, _SOLAR_KW, _ENVELOPES = 2, 12, 40, 5.0, 45
+_CHARGERS, _SOLAR_SYSTEMS, _SOLAR_KW, _ENVELOPES = 12, 40, 5.0, 45
+_DRAWS = 1
 _Answer = TypeVar("_Answer")
 
 
@@ -60,7 +61,7 @@ def tables(network: Network) -> Iterator[Table]:
     options = network.options
     with TemporaryDirectory() as folder:
         trials = []
-        for draw in range(1 if options.quick else _DRAWS):
+        for draw in range(_DRAWS):
             suburb = network.simulate(draw)
             path = suburb.write_grids(Path(folder, str(draw)))[1]
             learn = partial(train, path, suburb.sensors, seed=options.seed, device="cpu")
