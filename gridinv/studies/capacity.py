@@ -214,10 +214,11 @@ class _Study:
             )
             least = own.mw.reshape(periods.shape).argmin(0) * len(active) + np.arange(len(active))
             lower = (own.mw[least] < found.mw[active]) | (first == 0)
+            going = (own.mw[least] < (1 - TOLERANCE) * found.mw[active]) | (first == 0)
             found.moved[active] |= own.moved.reshape(periods.shape).any(0)
             for whole, part in zip((*found[:3], period), (*own[:3], periods.ravel()), strict=True):
                 whole[active[lower]] = part[least[lower]]
-            active = active[(lower | found.moved[active]) & (found.mw[active] > 0)]
+            active = active[(going | found.moved[active]) & (found.mw[active] > 0)]
             first, width = first + width, 2 * width
             progress(max(1 - len(active) / count, 1 - 1 / np.log2(width + 2)))
         return found, period

@@ -22,7 +22,7 @@ from gridinv.physics.powerflow import power_flow
 from gridinv.physics.topology import Topology
 from gridinv.studies.inverters import Inverter
 
-_TOLERANCE_PU = 1e-6
+_TOLERANCE_PU = 1e-5
 # Past this many steps a power flow is so near to collapse that it counts as having no solution.
 _MOST_STEPS = 60
 _MOST_MOVES = 60  # of the controls in one snapshot
@@ -160,6 +160,8 @@ class Flows:
         while len(rows) and len(visited) <= _MOST_MOVES:
             steps = self._steps(cases.take(rows), solved.x[rows], solved.y[rows])
             rows, steps = rows[steps.any(1)], steps[steps.any(1)]
+            if not len(rows):
+                break
             moved = cases.take(rows)
             moved.y[:, at] = positions = solved.y[rows, at] + steps
             for whole, part in zip(solved, self._flow(moved), strict=True):

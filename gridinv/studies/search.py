@@ -10,6 +10,8 @@ from gridinv.studies.limits import reach
 
 NO_SOLUTION = -1
 TOLERANCE = 1e-3
+# A secant errs by a tenth of its own step or less, so a step of this share is the last.
+_LAST_STEP = 5e-3
 _SECANTS, _MOST_STEPS = 5, 40
 
 
@@ -64,14 +66,13 @@ def search(
             found.binding[pairs[nearest]] = own.binding[nearest]
             found.value[pairs[nearest]] = own.value[nearest]
             found.moved[pairs] |= own.moved
-            settled = np.abs(secant - mw) <= TOLERANCE * mw
+            left = np.abs(secant - mw)
+            settled = left <= np.where(own.moved, TOLERANCE, _LAST_STEP) * mw
             usable = (low < secant) & (secant < high) & ((step < _SECANTS) | np.isinf(high))
             halved = np.where(np.isinf(high), 2 * mw, (low + high) / 2)
             closed = (low >= (1 - TOLERANCE) * high) | (within & ceiling & (step == 0))
             following = np.where(usable, secant, halved)
-            found.mw[pairs] = np.where(
-                closed, low, np.where(settled, np.fmin(secant, mw), following)
-            )
+            found.mw[pairs] = np.where(closed, low, np.where(settled, secant - left / 5, following))
             if not len(pairs := pairs[~closed & ~settled]):
                 break
         found.mw[pairs] = good[pairs]
