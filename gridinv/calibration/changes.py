@@ -19,6 +19,7 @@ class Change:
         odds: What that adds to the log prior.
         touches: Its sensors and links. Two faults that share one are not added in the same round.
         effect: On the predictions of a segment, with whitened columns.
+        apart: It only changes which voltmeter reads what, so it need not wait for other errors.
     """
 
     added: Fault | None
@@ -26,6 +27,7 @@ class Change:
     odds: float
     touches: frozenset[Hashable]
     effect: Callable[[Segment], Effect]
+    apart: bool = False
 
     def clashes(self, other: "Change") -> bool:
         both = self.added is not None and other.added is not None

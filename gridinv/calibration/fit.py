@@ -30,7 +30,7 @@ from gridinv.physics.parameters import Places
 from gridinv.priors.tolerances import EXACT, Tolerances
 from gridinv.trained.parameters import Calibration, ModelParameters
 
-_EAGER_SAMPLES, _EAGER_ROUNDS, _LAST_ROUNDS = 64.0, 7, 5
+_EAGER_SAMPLES, _EAGER_ROUNDS, _LAST_ROUNDS = 256.0, 6, 5
 # A logarithm moves by at most this much in a round. The search has settled once none moves by more
 # than the second.
 _LONGEST_STEP, _SETTLED = 0.7, 0.15
@@ -83,6 +83,8 @@ class Fit:
                 progress(1 - 0.7 ** (done := done + 1))
                 if not changed and done > 1:
                     break
+            if not changed and all(segment.white for segment in self.segments):
+                break  # the last rounds would be the same
         self._correct()
 
     @property
@@ -120,6 +122,7 @@ class Fit:
     def _round(self, samples: float, last: bool) -> bool:
         """Returns whether much has changed. The last round only weighs the discrete faults."""
         self._correct()
+        vars(self).pop("posterior", None)  # it is large
         at, main = self.unknowns, self.segments[0]
         moves = Moves(self.connections, self.params, self.moves, len(self.right))
         for segment in self.segments:
@@ -148,20 +151,18 @@ class Fit:
     def _accept(self, posterior: Posterior) -> bool:
         at, taken = self.unknowns, posterior.taken(posterior.best)
         step = posterior.values(posterior.best) - at.values
-        logarithms = np.ones(len(step), dtype=bool)
-        logarithms[np.append(at.offsets, at.steps)] = False
-        largest = float(np.abs(at.incidence @ (step * logarithms)).max())
-        step[logarithms] *= _LONGEST_STEP / max(largest, _LONGEST_STEP)
         for segment, change in zip(self.segments, posterior.mean_changes(step), strict=True):
             segment.follow(change)
-        at.values += step
+        moved = np.abs(at.incidence[:, at.logarithms] @ step[at.logarithms])
+        furthest = (at.incidence.T * moved).max(axis=1).toarray()  # of each one's parts
+        at.values += step * _LONGEST_STEP / furthest.clip(min=_LONGEST_STEP)
         self._learn_gains(posterior)
         self._at_fault = posterior.at_fault(posterior.best)
         dropped = [fault for change in taken for fault in change.dropped]
         added = [change.added for change in taken if change.added]
         self._undone.update(map(_identity, dropped))
         self.faults = (*(own for own in self.faults if own not in dropped), *added)
-        return bool(taken) or largest > _SETTLED
+        return bool(taken) or moved.max() > _SETTLED
 
     def _learn_gains(self, posterior: Posterior) -> None:
         """How large the sound voltmeters' gain errors are, by MacKay's update."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 from scipy.special import expit
 
 from gridinv.physics.arrays import Indices, Reals
@@ -26,6 +26,7 @@ _CLEARLY = 4.0
 _FALSE_EXPORT, _NEVER_EXPORTS = 0.002, 0.2
 # Demand follows the sunshine too, by about this share of its mean.
 _WEATHER = 0.25
+_DARK = 0.1  # of the peak, all day
 _QUANTILE, _PEAK = 0.2, 0.995
 # The independent readings of a customer's demand in a day.
 _SAMPLES_A_DAY = 4
@@ -66,12 +67,12 @@ def unlisted_plant(
     exporting = pd.DataFrame(exports).groupby(day).any().sum().to_numpy()
     evidence = np.where(
         exporting > 0,
-        -np.log(days) - stats.binom.logpmf(exporting, days, _FALSE_EXPORT),
+        -np.log(days) - scipy.stats.binom.logpmf(exporting, days, _FALSE_EXPORT),
         np.log(_NEVER_EXPORTS),
     )
     by_day = np.abs(np.exp(2j * np.pi * hour / 24) @ exports) > 0.5 * exports.sum(0)
     by_day &= seconds is not None
-    sun = _sunshine(power[:, by_day]) if by_day.any() else None
+    sun = _sunshine(power[:, by_day], day, hour) if by_day.any() else None
     if sun is not None:
         evidence += np.where(exporting > 0, 0, _follows_clouds(power, sun, day, hour))
     chance, found = expit(evidence - rates.UNLISTED_PLANT.cost), []
@@ -90,13 +91,20 @@ def _reads_only_demand(params: ModelParameters, sensor: int) -> bool:
     return real and bool(own) and demand and not any(beside)
 
 
-def _sunshine(power: Reals) -> Reals:
-    """The output of solar panels, as a share of its peak, from customers that feed in by day."""
+def _sunshine(power: Reals, day: Indices, hour: Reals) -> Reals:
+    """The output of solar panels, as a share of its peak, from customers that feed in by day.
+
+    A day on which they show none may be dark, or from before they had panels. The fewer they are,
+    the more of the usual sunshine it is given.
+    """
     floor = pd.DataFrame(power).where(power > 0).quantile(_QUANTILE).fillna(0).to_numpy()
     fed = pd.DataFrame(floor - power).clip(lower=0)
     shares = fed / fed.quantile(_PEAK)
     sun = shares.quantile(1 - _QUANTILE, axis=1).fillna(0)
-    return np.asarray((sun / max(sun.quantile(_PEAK), 1e-12)).clip(upper=1))
+    sun = (sun / max(sun.quantile(_PEAK), 1e-12)).clip(upper=1)
+    shown = sun.groupby(day).transform("max") > _DARK
+    usual = sun.where(shown).groupby(hour.round()).transform("mean").fillna(0)
+    return np.asarray(sun.where(shown, usual / (1 + np.sqrt(power.shape[1]) / 2)))
 
 
 def _follows_clouds(power: Reals, sun: Reals, day: Indices, hour: Reals) -> Reals:
@@ -112,8 +120,8 @@ def _follows_clouds(power: Reals, sun: Reals, day: Indices, hour: Reals) -> Real
     spread = np.sqrt((daily**2).sum(0) / squares**2 + (_WEATHER * usual) ** 2)
     sizes = usual * np.linspace(0.5, 4, 8)[:, None]  # of plant that a customer's demand can hide
     freedom = max(len(daily) - 1, 1) / 2
-    density = stats.t.pdf((size - sizes) / spread, freedom).mean(0)
-    return np.log(density / stats.t.pdf(size / spread, freedom) + 1e-300)
+    density = scipy.stats.t.pdf((size - sizes) / spread, freedom).mean(0)
+    return np.log(density / scipy.stats.t.pdf(size / spread, freedom) + 1e-300)
 
 
 def _loss(residuals: Reals) -> Reals:

@@ -27,7 +27,7 @@ from gridinv.trained.parameters import ModelParameters
 
 FEWEST_SNAPSHOTS = 96
 # More snapshots than these, in runs spread through the history, add nothing but time.
-_MOST_RUNS, _RUN = 60, 96
+_MOST_RUNS, _RUN = 32, 96
 # A large grid has as many runs as make up this many values, and so many at least.
 _MOST_VALUES, _FEWEST_RUNS = 8_000_000, 8
 _MOST_SEGMENTS = 4

@@ -148,7 +148,8 @@ class Moves:
         A link with no voltmeter is tried on its other phases, sooner if its meters are suspect.
         """
         connections, count, ranked = self._connections, len(segment.rows), []
-        residuals = segment.misfit.residuals[:count]
+        every = np.flatnonzero(self._params.voltmeters)
+        unexplained = segment.white_columns[every] @ segment.misfit.residuals[:count].T
 
         def voltages(places: Sequence[Nodes]) -> Reals:
             own = np.abs(segment.x[:count, np.array(places)] @ _port(len(places[0]))).T
@@ -167,7 +168,7 @@ class Moves:
             if not (column := segment.white_columns[voltmeters].sum(0)).any():
                 ranked += [(made + 4.0 * suspects[sensors].any(), link, own) for own in link.phases]
                 continue
-            here, left = voltages([self._present(link)])[0], residuals @ column
+            here, left = voltages([self._present(link)])[0], unexplained[sensors[every]].sum(0)
             current = (
                 np.abs(segment.x[:count, self._present(link)[0]]) ** -1
                 * (

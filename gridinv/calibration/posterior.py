@@ -1,6 +1,7 @@
 """The posterior of the errors and the faults, in the linear model of one round."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import linalg, sparse
 from scipy.special import expit, logit, logsumexp, ndtr
 
 from gridinv.calibration.changes import Change, Fault
+from gridinv.calibration.effects import Effect, Misfit
 from gridinv.calibration.segment import Segment
 from gridinv.calibration.selection import Faults, Regression, Selection
 from gridinv.calibration.unknowns import Unknowns
@@ -22,6 +24,8 @@ _DOUBT = 0.1
 # An entry of the posterior's factor is dropped if it is this share of its row's precision.
 _NEGLIGIBLE = 0.02
 _PROBES = 24
+# Two faults are all but the same if their effects have this correlation.
+_ALIKE = 0.9
 
 
 class Posterior:
@@ -56,9 +60,16 @@ class Posterior:
             del of_grid
             effects += [change.effect(segment) for change in changes]
             sizes = np.append(basis.sizes, np.ones(len(changes)))
-            own, gradient, means = segment.misfit.normal_equations(effects, sizes)
-            information, score = information + own, score + gradient
-            self._means.append(means)
+            apart = np.pad(np.array([own.apart for own in changes], bool), (len(basis.groups), 0))
+            own = segment.misfit.normal_equations(effects, sizes, apart)
+            del effects
+            information, score = (
+                np.add(information, own.information, out=own.information),
+                score + own.score,
+            )
+            self._means.append(own.means)
+            if segment is segments[0]:
+                terms, owners = own.terms, own.owners
         size = len(basis.groups) + len(changes)
         self._incidence = sparse.vstack(
             [basis.incidence, sparse.csc_array((len(changes), len(unknowns.all)))], format="csc"
@@ -86,8 +97,42 @@ class Posterior:
         self._changes = first + np.arange(len(changes))
         begun = Selection(faults, np.flatnonzero(np.isin(self._sized, start)).tolist())
         undoing = [first + k for k, own in enumerate(changes) if own.added is None]
+        begun = begun.climbed(self._changes)
+        fitted = [k for k in begun.chosen if self._sized[k] in start] + undoing
+        begun = self._tempered(begun, fitted, segments[0].misfit, terms, owners)
         self.best = begun.best(undoing) if search else begun.climbed(self._changes)
         self.values = cache(self._values)
+
+    def _tempered(
+        self,
+        begun: Selection,
+        fitted: Sequence[int],
+        misfit: Misfit,
+        terms: Effect,
+        owners: sparse.csr_array,
+    ) -> Selection:
+        """With odds that take off what the linear model overstates of the last round's faults.
+
+        Each is measured against the best set that has neither it nor a fault that is all but it.
+        """
+        faults, first = begun.faults, len(self._sized)
+        sizes, odds = np.sqrt(faults.curvature.diagonal().clip(min=1e-300)), faults.odds.copy()
+        for k in fitted:
+            alike = np.abs(faults.curvature[k]) > _ALIKE * sizes * sizes[k]
+            alike = np.flatnonzero(alike[:first]) if k < first else np.array([k])
+            other = begun.flipped(k).climbed([k, *alike, *self._changes])
+            prior = faults.odds[list(begun.chosen)].sum() - faults.odds[list(other.chosen)].sum()
+            if (evidence := begun.score - other.score - prior) > 0:
+                # A logarithm θ is undone by 1 − exp(−θ) of the present value, and not by θ.
+                logarithm = k < first and self._sized[k] in self.unknowns.logarithms
+                size = max(begun.sizes[k] * logarithm, 1e-9)
+                linear = evidence * (np.expm1(-size) / size) ** 2
+                direction = self._directions[:, [k]]
+                own = (owners @ direction).toarray()[:, 0] > 0
+                effect = Effect(terms.columns[own], terms.series[own])
+                left = misfit.tempered(effect, self._size(direction), linear)
+                odds[alike] -= (evidence - left) * (1 if k < first else -1)
+        return Selection(replace(faults, odds=odds), begun.chosen)
 
     def _promising(self, start: Sequence[int]) -> Indices:
         """The unknowns that are weighed as faults, by a rough measure of their gain."""
@@ -180,11 +225,14 @@ class Posterior:
 
     def disturbance(self, unknown: int) -> float:
         """By how many σ one unit of an unknown moves the readings."""
-        own = self._incidence[:, [unknown]]
-        squares = (
-            own.data @ self._regression.information[np.ix_(own.indices, own.indices)] @ own.data
+        return float(np.sqrt(self._size(self._incidence[:, [unknown]])))
+
+    def _size(self, direction: sparse.csc_array) -> float:
+        """The information on one direction, if all else were known."""
+        cells = np.ix_(direction.indices, direction.indices)
+        return max(
+            float(direction.data @ self._regression.information[cells] @ direction.data), 1e-300
         )
-        return float(np.sqrt(max(squares, 0)))
 
     def disturbance_of(self, fault: Fault) -> float:
         diagonal = self._regression.information.diagonal()[-len(self.changes) :]

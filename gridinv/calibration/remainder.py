@@ -21,7 +21,7 @@ _LOAD_DOUBT = 16.0
 _NOISE_STEP = 1.4
 # Real noise has heavier tails than the tests expect, so a lowered one keeps this margin.
 _MARGIN = 1.3
-_FAINT_NOISE = 0.4  # of a meter's own, in a noise that it shares
+_FAINT_NOISE = 0.1  # of a meter's own, in a noise that it shares
 _LEAST_UNBALANCE = 0.05  # of its tolerance
 
 
@@ -52,9 +52,9 @@ def uncertainty(fit: Fit, unbalance: Reals) -> Uncertainty | None:
     squares = main.spreads.causes[own] ** 2 + main.mean_causes[own] ** 2
     sizes = np.sqrt(squares.reshape(-1, 2).mean(1)).repeat(2).clip(min=_LEAST_UNBALANCE)
     shared = main.root[main.latent :] * main.spreads.causes[main.latent :, None]
-    shared = (
-        shared[shared.max(1, initial=0) > _FAINT_NOISE] * params.stats.noise[main.inputs.checks]
-    )
+    shared = np.vstack([shared, main.unexplained * params.voltmeters[main.inputs.checks]])
+    shared = shared[np.abs(shared).max(1, initial=0) > _FAINT_NOISE]
+    shared *= params.stats.noise[main.inputs.checks]
     blocks = [
         to_errors @ posterior.factor,
         to_errors @ sparse.csr_array(posterior.doubts().T),

@@ -18,8 +18,8 @@ from gridinv.trained.parameters import ModelParameters
 _LAGS, _HOURS = (1, 2, 3, 4, 6, 8, 12, 20), (1, 2)
 # but no further than this share of the history.
 _LONGEST_LAG = 0.1
-# So many changes are weighed in full in a round.
-_MOST_CHANGES = 100
+# A round weighs so many changes in full, and tries about so many swaps between buses.
+_MOST_CHANGES, _FAR_PAIRS = 100, 200
 # The sensors that misfit most are suspects: so many, and up to so many that misfit by so many σ.
 _SUSPECTS, _MOST_SUSPECTS, _MISFIT = 24, 160, 5.0
 # A flow is backwards if it goes against all that lies behind it so often, and by so many σ.
@@ -89,6 +89,7 @@ class Rewiring:
         self._faults, self._gains = faults, gains
         self._scale = np.array([sensor.scale for sensor in params.sensors])
         self._now = self._wiring(faults)
+        self._coupling = cache(lambda own, k: own.white_columns @ own.white_columns[k])
 
     def _wiring(self, faults: Sequence[Miswiring]) -> Wiring:
         wiring = wiring_of(faults, self._scale)
@@ -150,18 +151,19 @@ class Rewiring:
         rewired = cache(partial(self._rewired, then, sensors))
         if len(sensors):
             more = bool(added) - bool(dropped)
-            odds -= rewired(segment)[1] + more * _BY_CHANCE * _by_chance(sensors, segment)
+            odds -= rewired(segment)[1] + more * _BY_CHANCE * self._by_chance(sensors, segment)
 
         def effect(segment: Segment) -> Effect:
             parts = [rewired(segment)[0]] if len(sensors) else []
             return Effect.total(parts + [_unmetered(own, way, segment) for own, way in foreign])
 
-        return Change(added, dropped, odds, touches, effect)
+        apart = not foreign and bool(self._params.voltmeters[sensors].all())
+        return Change(added, dropped, odds, touches, effect, apart)
 
     def _rewired(self, then: Wiring, sensors: Indices, segment: Segment) -> tuple[Effect, float]:
-        """Its effect, with the likeliest change in the gaps; and what the likelihood overlooks.
+        """Its effect, and what the likelihood overlooks of its cost.
 
-        That takes a sensor's gaps to fall evenly on any series, but these have no noise in them.
+        That takes a sensor's gaps to fall evenly on any series, but these series are flat in them.
         And a column takes its noise with it, which is no evidence of where it belongs.
         """
         count, noise = len(segment.rows), self._params.stats.noise
@@ -170,17 +172,26 @@ class Rewiring:
             for own in (self._now, then)
         )
         was = np.argsort(self._now.source)[then.source[sensors]]
-        factor = then.gain[sensors] * noise[was] / (self._now.gain[was] * noise[sensors])
-        likely = segment.fitted[sensors, :count] - segment.fitted[was, :count] * factor[:, None]
         lost = (segment.missing[:, sensors] | segment.missing[:, was]).T | np.isnan(before - after)
-        rest, columns = np.where(lost, 0, before - after - likely), segment.white_columns[sensors]
-        absent = segment.missing[:, sensors].mean(0)[:, None]
-        overlooked = Effect(columns, rest * np.sqrt(absent / (1 - absent + 1e-12))).size(count) / 2
+        series, columns = np.where(lost, 0, before - after), segment.white_columns[sensors]
+        mean = series.sum(1, keepdims=True) / (~lost).sum(1, keepdims=True).clip(min=1)
+        series, absent = (series - mean) * ~lost, segment.missing[:, sensors].mean(0)[:, None]
+        overlooked = (
+            Effect(columns, series * np.sqrt(absent / (1 - absent + 1e-12))).size(count) / 2
+        )
         louder = segment.own_noise[was] - segment.own_noise[sensors]
         overlooked -= (
             float((columns**2).sum(1) @ louder) / 2 * np.isin(sensors, segment.inputs.checks).all()
         )
-        return Effect(columns, segment.recorded(likely + rest)), overlooked
+        return Effect(columns, segment.recorded(series + mean)), overlooked
+
+    def _by_chance(self, sensors: Indices, segment: Segment) -> float:
+        """The standard deviation of the log likelihood that some columns' noise gains by moving."""
+        noise, others = segment.own_noise, np.setdiff1d(np.arange(len(self._scale)), sensors)
+        if len(sensors) > len(others):  # only how the two sets are coupled counts
+            sensors, others = others, sensors
+        squares = (noise[k] * self._coupling(segment, k)[others] ** 2 for k in sensors.tolist())
+        return float(np.sqrt(2 * sum(own @ noise[others] for own in squares) / len(segment.rows)))
 
     def _noise_odds(self, meter: tuple[int, ...], segment: Segment) -> float:
         """A foreign voltmeter is far noisier than the others. So, seldom, is one that belongs."""
@@ -223,7 +234,7 @@ class Rewiring:
                 yield Miswiring("clock", columns, delay=float(delay))
 
     def _far_swaps(self, segment: Segment, suspect: Flags) -> Iterator[Miswiring]:
-        """For each suspect, the column whose readings would suit it best."""
+        """For each suspect, the columns whose readings would suit it best."""
         count, noise, own = len(segment.rows), self._params.stats.noise, np.flatnonzero(suspect)
         read = np.nan_to_num(
             segment.readings - np.ma.masked_invalid(segment.readings).mean(0).filled(0)
@@ -234,24 +245,15 @@ class Rewiring:
         wanted = read[own] - columns @ segment.misfit.residuals[:count].T / weight
         size = np.linalg.norm(wanted, axis=1, keepdims=True) * np.linalg.norm(read, axis=1)
         match = wanted @ read.T / (size + 1e-300)
+        each = max(_FAR_PAIRS // max(len(own), 1), 2)
         for k, row in zip(own.tolist(), match, strict=True):
             others = (
                 j
-                for j in np.argsort(-row)[:8].tolist()
+                for j in np.argsort(-row)[: 4 * each].tolist()
                 if j != k and self._meterings.may_swap(k, j)
             )
-            for j in list(others)[:2]:
+            for j in list(others)[:each]:
                 yield from self._meterings.far_swaps(k, j)
-
-
-def _by_chance(sensors: Indices, segment: Segment) -> float:
-    """The standard deviation of the log likelihood that some columns' noise gains when it moves."""
-    columns, noise = segment.white_columns, segment.own_noise
-    others = np.setdiff1d(np.arange(len(noise)), sensors)
-    if len(sensors) > len(others):  # only how the two sets are coupled counts
-        sensors, others = others, sensors
-    variance = noise[sensors] @ (columns[sensors] @ columns.T)[:, others] ** 2 @ noise[others]
-    return float(np.sqrt(2 * variance / len(segment.rows)))
 
 
 def _unmetered(meter: tuple[int, ...], way: int, segment: Segment) -> Effect:

@@ -10,7 +10,7 @@ each could line up with the effect of any error. So the likelihood is −½ mean
     W⁻¹ = (latent causes + persistent noise) / 4 + white noise × (1 / snapshots + floor²)
 
 Noise counts as persistent as far as it lasts from one snapshot to the next, or is louder than that
-of the other meters and than its own meter states.
+of the other meters and than its own meter states. So does any pattern that no cause explains.
 
 An error's effect is worked out from the estimated loads, and those are correlated with r. To take
 off that bias, some snapshots are simulated from the model itself, and count with a negative weight.
@@ -40,9 +40,13 @@ SAMPLES = 4.0
 """The independent snapshots that anything persistent counts as, however long the history."""
 # A load's unbalance has little to do with anything else, so it counts as more.
 _UNEVEN_SAMPLES = 24.0
-# No average is better than this share of the noise.
+# No average is better than this share of the noise, real or stated.
 _FLOOR = 0.04
 _SIMULATED = 128
+# A pattern is unexplained if it has this many times the most variance that chance gives.
+_BEYOND_CHANCE = 1.3
+# So many latent causes have a scale that is fitted along with the errors.
+_MOST_SCALES = 400
 # The phases of one load differ in their mean by this share of what separate loads would.
 _UNEVEN = 0.25
 # A latent load's mean has Student's t for its prior, with so many degrees of freedom.
@@ -58,7 +62,7 @@ _STILL = 0.3
 _GROSS, _MAD_TO_STD = 6.0, 1.4826
 # The operations that a round may spend on the gaps, and on the variances.
 _GAP_WORK, _SPREAD_WORK = 2e10, 1e10
-_FEWEST_STEPS, _MOST_STEPS = 5, 21
+_FEWEST_STEPS, _MOST_STEPS = 3, 21
 _IGNORED = 1e8  # the variance of a reading that is to say nothing
 
 
@@ -207,12 +211,13 @@ class Segment:
         covariance = self.covariance()
         gaps = Gaps(inverse(covariance), self.columns, self._gap_variance, self.missing)
         weighted, excess = gaps.weigh(self._residuals)
-        filled = weighted @ covariance
+        filled, self._mean_precision = weighted @ covariance, gaps.mean
         scatter = filled.T @ filled / count + covariance - covariance @ gaps.mean @ covariance
         work = len(scatter) ** 2 * (len(scatter) + len(self.root)) + 1
         steps = int(np.clip(_SPREAD_WORK // work, _FEWEST_STEPS, _MOST_STEPS))
         self.spreads.fit(self.root, self._fixed, scatter, count, steps)
-        self._precision = inverse(self.covariance())
+        self.unexplained = _unexplained(scatter, covariance := self.covariance(), count)
+        self._precision = inverse(covariance + self.unexplained.T @ self.unexplained)
         weighted = filled @ self._precision
         self.causes = weighted @ self.root.T * self.spreads.causes**2
         self._find_gross(weighted, excess)
@@ -222,10 +227,10 @@ class Segment:
         """For the next round. A reading that is left out now is tested again."""
         inputs = self.inputs
         own = np.append(inputs.metered, inputs.checks)
-        own = own[~self.foreign[own]]
-        columns = self.columns[own]
-        weight = np.sqrt((columns @ self._precision * columns).sum(1)) + 1e-12
-        off = np.abs(weighted @ columns.T) / weight
+        columns = self.columns[inputs.metered]
+        weight = np.append((columns @ self._precision * columns).sum(1), self._precision.diagonal())
+        weight = np.sqrt(weight) + 1e-12
+        off = np.abs(np.hstack([weighted @ columns.T, weighted])) / weight * ~self.foreign[own]
         filled = np.zeros_like(self.readings)
         filled[:, inputs.metered] = self.readings[:, inputs.metered] - self._metered
         again = np.abs(np.nan_to_num(filled + excess))[:, own]
@@ -248,8 +253,7 @@ class Segment:
         variance = self._gap_variance / SAMPLES
         gaps = Gaps(inverse(self._lasting(weighted, samples)), self.columns, variance, self.missing)
         share = count / self._total
-        mean = share * gaps.mean + 1e-9 * np.diag(gaps.mean.diagonal() + 1e-9)
-        self._lower = lower = linalg.cholesky(mean, lower=True)
+        self._lower = lower = linalg.cholesky(_regular(share * gaps.mean), lower=True)
 
         rows = np.linspace(0, count - 1, _SIMULATED).astype(int)
         metered, causes, simulated = self._simulate(rows)
@@ -261,12 +265,20 @@ class Segment:
         upper = linalg.cholesky(scaled.T @ scaled + np.eye(len(lower)))
         mean_root = linalg.lapack.dtrtri(upper)[0] if len(upper) else upper
         residuals = np.vstack([own - own.mean(0) for own in white])
-        self.misfit = Misfit(residuals, count, centre, mean_root)
+        causes = np.vstack([self.causes[:, : self.latent], causes])
+        sizes = np.linalg.norm(self._white_root, axis=1) * causes[:count].std(0)
+        scales = [
+            Effect(self._white_root[[k]], causes.T[[k]]) for k in np.argsort(-sizes)[:_MOST_SCALES]
+        ]
+        each = linalg.cholesky(_regular(self._mean_precision), lower=True)
+        each = linalg.solve_triangular(lower, each, lower=True)
+        self.misfit = Misfit(residuals, count, centre, mean_root, each, scales)
 
         moved = -excess[:, inputs.metered] - weighted @ self.columns[inputs.metered].T
-        causes = np.vstack([self.causes[:, : self.latent], causes]) + self.mean_causes
+        # The mean precision fits an effect only if its series varies in a gap as it does elsewhere.
+        moved += self._in_gaps(np.arange(count))
         metered = np.vstack([self._metered + moved, self._metered.mean(0) + metered])
-        self._move(metered, causes)
+        self._move(metered, causes + self.mean_causes)
 
     def _lasting(self, weighted: Reals, samples: float) -> Reals:
         """W⁻¹."""
@@ -290,24 +302,34 @@ class Segment:
         self.own_noise = np.ones(len(self.columns))
         self.own_noise[inputs.checks] = np.minimum(variance, usual)[len(self._together) :]
         self.persistent = (variance - white)[len(self._together) :]
+        self.white = bool((variance - white < 3 / np.sqrt(count) * variance).all())
+        self.white &= not len(self.unexplained)
         passing = 1 / self._total + _FLOOR**2
         variance = white * passing + (variance - white) / samples
+        variance[len(self._together) :] += _FLOOR**2 * (1 - white[len(self._together) :]).clip(
+            min=0
+        )
         variance[len(self._together) :] += _IGNORED * self.foreign[inputs.checks]
         each = np.full(self.latent, SAMPLES)
         each[: len(inputs.uneven)][inputs.uneven] = _UNEVEN_SAMPLES
         shared = slice(len(self._together))
         rows = np.vstack([self.root[: self.latent], self._together])
         rows *= np.sqrt(np.append(scales[: self.latent] ** 2 / each, variance[shared]))[:, None]
+        rows = np.vstack([rows, self.unexplained / np.sqrt(samples)])
         return rows.T @ rows + passing * self._fixed + np.diag(variance[len(self._together) :])
 
     def _simulate(self, rows: Indices) -> tuple[Reals, Reals, Reals]:
         """Random loads in the gaps of some snapshots, random latent causes, and the residuals."""
-        rng, metered = np.random.default_rng(0), self.inputs.metered
-        size = self.missing[np.ix_(rows, metered)] * np.sqrt(self._gap_variance[metered])
-        loads = size * rng.standard_normal(size.shape)
-        causes = rng.standard_normal((len(rows), self.latent))
+        metered, loads = self.inputs.metered, self._in_gaps(rows)
+        causes = np.random.default_rng(0).standard_normal((len(rows), self.latent))
         causes = (causes - causes.mean(0)) / causes.std(0) * self.spreads.causes[: self.latent]
         return loads, causes, causes @ self.root[: self.latent] - loads @ self.columns[metered]
+
+    def _in_gaps(self, rows: Indices) -> Reals:
+        """Random departures from the mean, for the metered readings that some snapshots lack."""
+        own = self.inputs.metered
+        size = self.missing[np.ix_(rows, own)] * np.sqrt(self._gap_variance[own])
+        return size * np.random.default_rng(len(rows)).standard_normal(size.shape)
 
     def _move(self, metered: Reals, causes: Reals) -> None:
         """To the likeliest inputs, to first order, and add the simulated snapshots."""
@@ -377,6 +399,21 @@ class Segment:
         """1 for the snapshots within these rows of the history, and their share for the others."""
         inside = ((self.rows >= start) & (self.rows < end)).astype(float)
         return np.append(inside, np.full(len(self.x) - len(inside), inside.mean()))
+
+
+def _unexplained(scatter: Reals, covariance: Reals, count: int) -> Reals:
+    """Rows for the patterns in which the residuals vary more than the model or chance allows."""
+    most = _BEYOND_CHANCE * (1 + np.sqrt(len(scatter) / count)) ** 2  # Marchenko and Pastur
+    try:
+        linalg.cholesky(most * covariance - scatter)
+    except linalg.LinAlgError:
+        sizes, axes = linalg.eigh(scatter, covariance, subset_by_value=(most, np.inf))
+        return (covariance @ axes * np.sqrt(sizes - 1)).T
+    return np.zeros((0, len(scatter)))
+
+
+def _regular(matrix: Reals) -> Reals:
+    return matrix + 1e-9 * np.diag(matrix.diagonal() + 1e-9)
 
 
 def _unbalance_mismatch(near: ReadingSensitivity) -> Phasors:

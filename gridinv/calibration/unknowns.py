@@ -24,10 +24,11 @@ from gridinv.priors import rates
 from gridinv.priors.tolerances import ON_TAP, Tolerances, grid_errors
 from gridinv.trained.parameters import ModelParameters
 
-# The standard deviation of a fault's size: in a type's impedance and in a stretch's,
-_TYPE, _STRETCH = 0.5, 0.7
+# The standard deviation of a fault's size: in a type's or a transformer's impedance, where
+# geometry bounds the reactance, and in a stretch's,
+_TYPE, _STRETCH = {"resistance": 0.5, "reactance": 0.25}, 0.7
 # in a ratio that should be on its tap, a voltmeter's and another meter's gain, and an offset.
-_RATIO, _VOLTMETER, _METER, _OFFSET = 0.02, 0.02, 0.3, 8.0
+_RATIO, _VOLTMETER, _METER, _OFFSET = 0.02, 0.02, 0.5, 8.0
 # One phase's resistance has this share of the tolerance of its type.
 _ONE_PHASE = 0.15
 _LONGEST_STRETCH = 40  # sections
@@ -105,6 +106,7 @@ class Unknowns:
             np.flatnonzero([own.shape == shape and own.of != "meter" for own in self.all])
             for shape in (GAIN, OFFSET, STEPS)
         )
+        self.logarithms = np.setdiff1d(np.arange(len(self.all)), [*self.offsets, *self.steps])
 
     def _part(self, of: str, place: int, shape: Shape) -> int:
         part = Part(of, place, shape)
@@ -148,7 +150,9 @@ class Unknowns:
             self._type_of |= dict.fromkeys(parts, len(found))
             chance = (rates.WRONG_CONDUCTOR if shape.conductors else rates.WRONG_TYPE).chance
             found.append(
-                Unknown("type", shape, name, tuple(parts), size, _TYPE * (size > 0), chance)
+                Unknown(
+                    "type", shape, name, tuple(parts), size, _TYPE[shape.kind] * (size > 0), chance
+                )
             )
         for k, section in enumerate(self.sections):
             each = np.abs([self._impedances[line].trace() for line in section.lines]) + 1e-300
@@ -158,7 +162,15 @@ class Unknowns:
                 if shape.kind == "resistance":
                     part = self._part("section", k, shape)
                     found.append(
-                        Unknown("section", shape, "", (part,), 0, _TYPE, rates.BAD_JOINT.chance)
+                        Unknown(
+                            "section",
+                            shape,
+                            "",
+                            (part,),
+                            0,
+                            _TYPE[shape.kind],
+                            rates.BAD_JOINT.chance,
+                        )
                     )
         return found
 
@@ -188,7 +200,7 @@ class Unknowns:
             place, shape = error.branches[0], Shape(error.kind)
             if is_line(grid.branches[place]):
                 continue
-            prior = error.spread, _TYPE, rates.WRONG_TYPE.chance
+            prior = error.spread, _TYPE.get(error.kind, 0), rates.WRONG_TYPE.chance
             if error.kind == "ratio":
                 side = (error.places[0] - Places.of(grid).ratio.start) // len(grid.branches)
                 shape, prior = (

@@ -11,8 +11,8 @@ from gridinv.calibration.unknowns import Unknown
 from gridinv.errors import listing
 from gridinv.physics.topology import element_name
 
-# An alternative is named from this probability on.
-_NAMED = 0.05
+# An alternative is named from this probability on, if it has at most so many faults.
+_NAMED, _MOST_NAMED = 0.05, 3
 
 
 def quoted(names: list[str] | tuple[str, ...], most: int = 4) -> str:
@@ -39,6 +39,8 @@ def more(logarithm: float) -> str:
 def quantity(shape: Shape) -> str:
     """Such as `resistance in phase b`."""
     kind, conductors = shape
+    if kind == "ratio":
+        return kind
     if conductors == RETURN or conductors in ("n", "n2"):
         return f"{kind} in its neutral" + " or earth" * (conductors == RETURN)
     if len(conductors) > 1:
@@ -112,7 +114,7 @@ def alternatives(fit: Fit, sets: list[tuple[float, Selection]]) -> str:
             for own in errors
         ]
         words += [fault(fit, own.added) for own in posterior.taken(other) if own.added]
-        if words:
+        if 0 < len(words) <= _MOST_NAMED:
             text = " with ".join(words)
             named[text] = named.get(text, 0) + weight
     likely = sorted((own for own in named.items() if own[1] >= _NAMED), key=lambda own: -own[1])
