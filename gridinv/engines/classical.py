@@ -20,6 +20,8 @@ from gridinv.trained.parameters import ModelParameters
 # Up to this share of its rated voltage, a load draws about what the load priors expect.
 _MOST_RATED_PU = 1.15
 _HIGH_RESIDUAL = 2.5  # σ
+# The iteration's tolerance in pu: this share of the best voltmeter's noise, within these bounds.
+_SETTLED, _TOLERANCES = 0.01, (1e-6, 2e-5)
 # A metered load's prior is moved to within so many of its standard deviations of the reading.
 _NEAR = 2.0
 MOST_CAUSES = 96
@@ -91,6 +93,7 @@ class ClassicalEngine:
             meters.with_offsets(added, noise * np.sqrt(1 + errors.noise)),
             np.append(usual.mean, np.zeros(causes)),
             np.append(spread, np.ones(causes)),
+            tolerance=np.clip(_SETTLED * noise[params.voltmeters].min(initial=1), *_TOLERANCES),
             offsets=np.hstack([vm, np.radians(va)]),
             common=common,
         )

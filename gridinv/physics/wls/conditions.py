@@ -54,7 +54,7 @@ class Conditions:
         offsetting: Where those inputs lie in y.
         moving, free: The inputs that are estimated, and those of them with no prior.
         lift: Takes a residual in w to the rows of the sparse system in (x, y, multipliers, μ).
-            Its transpose takes that system's solution to a step in w.
+        lower: Its transpose, which takes that system's solution to a step in w.
     """
 
     def __init__(
@@ -107,6 +107,7 @@ class Conditions:
             sparse.eye_array(len(meters)),
         ]
         self.lift = sparse.csr_array(sparse.block_diag(parts))
+        self.lower = sparse.csr_array(self.lift.T)
         self._prepare_adjoints()
 
     def _prepare_adjoints(self) -> None:
@@ -115,6 +116,7 @@ class Conditions:
         self._to_phasors = _gather(np.concatenate(of), meters.phasor.shape[0])
         self._to_controls = _gather(network.control, len(network.grid.controls))
         self._to_drives = sparse.csr_array(-self._feed.conj().T)
+        self._to_variables = sparse.csr_array(self._seen.conj().T)
         self._to_terms = sparse.csr_array(meters.power.T)
         self._to_inputs = sparse.csr_array(meters.direct.T)
 
@@ -148,7 +150,7 @@ class Conditions:
         if self.small:
             by_fed = self._from_seen @ by_seen
         else:
-            by_fed = self._factors.solve(self._seen.conj().T @ by_seen, trans="H")[self.rows]
+            by_fed = self._factors.solve(self._to_variables @ by_seen, trans="H")[self.rows]
         fed = self._feed @ self.network.drives(probes.T, y.T).T
         miss = self.misses(w, seen, given)
         by_input += self._to_inputs @ pull

@@ -18,6 +18,8 @@ _CHORD_STEPS = 40
 _MEMORY, _DISTINCT = 3, 1e-10
 # On a small grid, most snapshots converge within this many steps, which cost less than blending.
 _PLAIN_STEPS = 8
+# A step that is less than one in this many of the last counts for less: the next will be smaller.
+_QUICK = 30
 # No estimate moves a voltage this far in one step: the iteration has diverged.
 _DIVERGED_PU = 3.0
 # A longer Gauss-Newton step can cross to the low-voltage solution.
@@ -30,7 +32,7 @@ _SHUNT_KEPT = 1e-3
 
 @dataclass(frozen=True)
 class Stop:
-    """An iteration ends once no voltage moves by more than `tolerance`, or after `most_steps`."""
+    """An iteration ends once about a tenth of `tolerance` is left to go, or after `most_steps`."""
 
     tolerance: float
     most_steps: int
@@ -104,7 +106,7 @@ def chord(gaps: Gaps, start: Reals, given: Given, stop: Stop) -> tuple[Reals, In
     steps = np.zeros(result.shape[1], dtype=int)
     active = np.flatnonzero(gaps.sound & _aligned(gaps.tangent, result, given))
     w, given = result.take(active, axis=1), given[active]
-    seen = conditions.seen(w)
+    seen, last = conditions.seen(w), np.zeros(len(active))
     past: list[tuple[np.ndarray, ...]] = []
     for count in range(1, min(_CHORD_STEPS, stop.most_steps) + 1):
         if not len(active):
@@ -114,12 +116,13 @@ def chord(gaps: Gaps, start: Reals, given: Given, stop: Stop) -> tuple[Reals, In
         seen = conditions.seen(w)
         move = _watched(conditions, w, seen) - before
         change = np.abs(move).max(axis=0)
-        done = (change <= stop.tolerance) & (count > 1)
+        done = (change <= stop.tolerance) | (_QUICK * change**2 <= stop.tolerance * last)
+        done, last = done & (count > 1), change
         going = ~done & (change < _DIVERGED_PU)
         if not going.all():
             result[:, active[done]], steps[active[done]] = w[:, done], count
             w, seen = w.compress(going, axis=1), seen.compress(going, axis=1)
-            active, given, move = active[going], given[going], move[:, going]
+            active, given, move, last = active[going], given[going], move[:, going], last[going]
             past = [tuple(part[:, going] for part in step) for step in past]
         if len(active) and count > _PLAIN_STEPS * conditions.small:
             past = [*past[-_MEMORY:], (move, w, seen)]
@@ -166,7 +169,7 @@ def gauss_newton(
     for count in range(1, stop.most_steps + 1):
         curved = bool(used[conditions.ammeters].any())
         try:
-            tangent = Tangent(conditions, w[:, 0], used, dense=False, curved=curved)
+            tangent = Tangent(conditions, w[:, 0], used, curved=curved)
         except RuntimeError:  # singular, which only a collapsed solution is
             break
         seen = conditions.seen(w)

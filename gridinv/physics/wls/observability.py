@@ -77,12 +77,12 @@ def observe(
         spread[grid.layout.controls] = 0
     used = np.ones(len(meters), dtype=bool) if used is None else used
     at = Conditions(meters, spread)
-    tangent = Tangent(at, starting_point(at, loaded(grid, grid.nominal)), used, dense=False)
+    tangent = Tangent(at, starting_point(at, loaded(grid, grid.nominal)), used)
 
     unseen: Reals = np.random.default_rng(0).standard_normal((len(spread), _DRAWS))
     unseen *= at.free[:, None]
     unseen[grid.layout.sources] *= _SOURCE_PU
-    blind = Tangent(at, tangent.w, np.zeros_like(used), dense=False)
+    blind = Tangent(at, tangent.w, np.zeros_like(used))
     before = _project(blind, unseen)[1]
     for _ in range(_PROJECTIONS):
         unseen, moved = _project(tangent, unseen)

@@ -24,7 +24,7 @@ _ROUNDING = 1e-18
 
 def fit_at(conditions: Conditions, w: Reals, given: Given, steps: int) -> Fit:
     """The fit at the unknowns w, with the error bars of its own tangent."""
-    tangent = Tangent(conditions, w[:, 0], given.used[:, 0], dense=False)
+    tangent = Tangent(conditions, w[:, 0], given.used[:, 0])
     return describe(Gaps(tangent, given.used), w, given, np.array([steps]))
 
 
@@ -33,7 +33,7 @@ def reweighted(
 ) -> Fit:
     """The minimum for each of the weights in turn, by one Gauss-Newton step for each weighing."""
     sigma, steps = conditions.meters.std_dev, 0
-    variance = Tangent(conditions, w[:, 0], given.used[:, 0], dense=False).noise.variance
+    variance = Tangent(conditions, w[:, 0], given.used[:, 0]).noise.variance
     share, weighed = variance[-len(sigma) :], copy(conditions)
     weighed.meters = copy(conditions.meters)
 
@@ -65,7 +65,7 @@ def release_gains(conditions: Conditions, w: Reals, given: Given, loads: Indices
     multipliers, which is χ² with two degrees of freedom if the load is as it was held.
     """
     at, w = conditions, w.copy()
-    tangent = Tangent(at, w[:, 0], given.used[:, 0], dense=False)
+    tangent = Tangent(at, w[:, 0], given.used[:, 0])
     w[at.a.start :] = 0
     noise = np.zeros(at.size)
     noise[at.mu] = given.used[:, 0]

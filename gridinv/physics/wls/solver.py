@@ -42,8 +42,7 @@ class WLS:
     Args:
         mean, spread: Over the inputs y. A spread of 0 holds an input at its mean, and one of
             inf leaves it free, with the mean as its starting value.
-        tolerance: The iteration ends once no voltage moves by more than this, in pu. What
-            is left to go is then about a tenth of it.
+        tolerance: The iteration ends once the voltages are within about a tenth of this, in pu.
         most_steps: The limit for each iteration.
         start: Node voltages to start from, in place of the power flow of the mean.
         offsets, common: As for `Conditions`.
@@ -72,7 +71,7 @@ class WLS:
     @cached_property
     def _shared(self) -> Tangent:
         everything = np.ones(len(self.meters), dtype=bool)
-        return Tangent(self._conditions, self._start, everything, dense=True)
+        return Tangent(self._conditions, self._start, everything)
 
     @property
     def start(self) -> tuple[Phasors, Reals]:
@@ -212,11 +211,11 @@ class WLS:
             waiting[leader], own = False, given[leader]
             found, steps = gauss_newton(at, w[:, leader], own, self._stop)
             if steps:
-                tangent = Tangent(at, found[:, 0], own.used[:, 0], dense=False)
+                tangent = Tangent(at, found[:, 0], own.used[:, 0])
                 record(Gaps(tangent, own.used), leader, found, np.array([steps]))
                 if len(followers := self._most_alike(given, leader, waiting)):
                     complete = np.any(given.used[:, followers], axis=1)
-                    attempt(Tangent(at, found[:, 0], complete, dense=False), followers)
+                    attempt(Tangent(at, found[:, 0], complete), followers)
         fit.put(rows[lost], unsolved(at, int(lost.sum())))
 
     def _has_wild_reading(self, given: Given) -> Flags:
@@ -252,7 +251,7 @@ class WLS:
             for k in np.flatnonzero((counts * gaps**2 > _OWN_TANGENT_WORK) | (gaps > most)):
                 columns = gapped[which == k]
                 common[columns] = False
-                tangent = Tangent(at, self._start, used[:, columns[0]], dense=counts[k] > size)
+                tangent = Tangent(at, self._start, used[:, columns[0]])
                 yield from ((tangent, block) for block in _blocks(columns, size))
         order = np.argsort(lacking, kind="stable")
         yield from ((self._shared, block) for block in _blocks(order[common[order]], size))

@@ -31,8 +31,6 @@ DRAWS = 100
 # The causes are followed in blocks of about this many values, and of so many at least.
 _BLOCK_VALUES, _FEWEST_COLUMNS = 2**20, 16
 _BALANCING_ROUNDS = 3
-# Smaller entries of the inverse would make subnormal products, which are slow.
-_NEGLIGIBLE = 1e-18
 # A reading that keeps less than this share of its variance in its residual is critical.
 CRITICAL_SHARE = 1e-8
 
@@ -81,13 +79,12 @@ class Tangent:
         spread: The inputs' spreads as the matrix has them.
 
     Args:
-        dense: Invert it, which pays for many snapshots on a small grid.
         curved: Add the curvature of currents that read less than their estimate. Without it,
             Gauss-Newton swings a small current from side to side.
     """
 
     def __init__(
-        self, conditions: Conditions, w: Reals, used: Flags, *, dense: bool, curved: bool = False
+        self, conditions: Conditions, w: Reals, used: Flags, *, curved: bool = False
     ) -> None:
         self.conditions, self.w, self.used = conditions, w, used
         self._x = conditions.solution(w)
@@ -101,7 +98,7 @@ class Tangent:
         border = np.bincount(matrix.col, minlength=matrix.shape[1]) > DENSE_COLUMN
         border[: first + added] = border[first + len(spread) :] = False
         self._factors = Bordered(scale @ matrix @ scale, border)
-        self._dense = dense and conditions.small
+        self._lift = sparse.csr_array(scale @ conditions.lift)
 
     def _matrix(self, curved: bool) -> sparse.coo_array:
         conditions, meters = self.conditions, self.conditions.meters
@@ -132,24 +129,14 @@ class Tangent:
         sideways = sparse.hstack([slope[currents].imag, slope[currents].real])
         return sideways.T @ sparse.diags_array(excess / (size + TINY)) @ sideways
 
-    def _solve_sparse(self, lack: Reals | sparse.sparray) -> Reals:
-        lifted = self.conditions.lift @ lack
-        lifted = lifted.toarray() if sparse.issparse(lifted) else lifted
-        return self._scale[:, None] * self._factors.solve(self._scale[:, None] * lifted)
-
-    @cached_property
-    def _inverse(self) -> Reals:
-        """Single precision will do: its error slows the iteration, and leaves the minimum."""
-        at = self.conditions
-        inverse = at.lift.T @ self._solve_sparse(sparse.eye_array(at.size))
-        inverse[np.abs(inverse) < _NEGLIGIBLE] = 0
-        return inverse if at.free.any() else inverse.astype(np.float32)
+    def _solve_sparse(self, lack: Reals) -> Reals:
+        found = self._factors.solve(self._lift @ lack)
+        found *= self._scale[:, None]
+        return found
 
     def step(self, lack: Reals) -> Reals:
         """The change in w that makes up for `lack`, if the conditions were linear."""
-        if self._dense:
-            return self._inverse @ lack.astype(self._inverse.dtype, copy=False)
-        return self.conditions.lift.T @ self._solve_sparse(lack)
+        return self.conditions.lower @ self._solve_sparse(lack)
 
     @cached_property
     def noise(self) -> Noise:
@@ -192,7 +179,7 @@ class Tangent:
         width = max(_BLOCK_VALUES // at.lift.shape[0], _FEWEST_COLUMNS)
         for own in (slice(start, start + width) for start in range(0, count, width)):
             solution = self._solve_sparse(causes[:, own])
-            steps[:, own] = at.lift.T @ solution
+            steps[:, own] = at.lower @ solution
             effects[:, own] = np.concatenate([*self._polar(solution), steps[at.mu, own]])
         effects[: at.offsets.shape[1]] += at.offsets.T @ steps[at.y][at.offsetting]
         return steps, effects
@@ -242,8 +229,7 @@ class Gaps:
         """The step for the snapshots `columns`, whose unknowns are w."""
         step = self.tangent.step(lack)
         if self._width:
-            mu, step = self.tangent.conditions.mu, step.astype(float, copy=False)
-            each = np.arange(len(columns))[:, None]
+            mu, each = self.tangent.conditions.mu, np.arange(len(columns))[:, None]
             left = (w[mu] + step[mu])[self._which[columns], each]
             shift = np.zeros((self._steps.shape[1], len(columns)))
             shift[self._place[columns], each] = (self._inverse[columns] @ left[..., None])[..., 0]
