@@ -28,6 +28,8 @@ SMALL_GRID = 32
 """A grid of up to this many nodes needs fewer layers."""
 # More layers or steps than these lower the inverse's error, but not that of an estimate.
 _SMALL_DEPTH, _DEPTH, _STEPS = 3, 6, 600
+# A grid whose linearised power flow errs by less than this, in pu, gets fewer steps in proportion.
+_CURVED_PU, _FEWEST_STEPS = 1e-3, 120
 # The switching states share this many rows a step, so that the time grows slowly with their number.
 _ROWS_A_STEP, _SMALLEST_BATCH = 640, 32
 
@@ -127,7 +129,7 @@ def train_inverses(
         network.to(device, torch.float32),
         x,
         y,
-        steps=_STEPS if steps is None else steps,
+        steps=_steps(modes, validation) if steps is None else steps,
         batch=min(max(_ROWS_A_STEP // len(x), _SMALLEST_BATCH), BATCH),
         weights=torch.stack([own.unit / own.unit[0] for own in modes]),
         seed=seed,
@@ -137,14 +139,29 @@ def train_inverses(
     return [_complete(*part) for part in parts]
 
 
+def _steps(modes: Sequence[Modes], validation: Sequence[Flow]) -> int:
+    error = max(_size(_missed(*own)[1]) for own in zip(modes, validation, strict=True))
+    return max(round(_STEPS * min(1, error / _CURVED_PU)), _FEWEST_STEPS)
+
+
+def _missed(modes: Modes, flow: Flow) -> tuple[Tensor, Tensor]:
+    """y − centre, and what the linearised power flow misses of the voltages."""
+    y, s = modes.centred(flow)
+    return y, s[:, modes.voltages] - modes.linear(y)[:, modes.voltages]
+
+
+def _size(errors: Tensor) -> float:
+    """The root mean square of complex errors, from their real and imaginary parts."""
+    return float((2 * errors.square().mean()).sqrt())
+
+
 def _complete(modes: Modes, network: DipDNN, training: Flow, validation: Flow) -> Inverse:
     """The inverse around a trained network, or the linear part alone if that is no worse."""
     network = network.to("cpu", torch.float64).requires_grad_(False)
     offset, out = modes.spread_out(network.inverse, training)
-    y, s = modes.centred(validation)
-    missed = s[:, modes.voltages] - modes.linear(y)[:, modes.voltages]
+    y, missed = _missed(modes, validation)
     added = offset[modes.voltages] + _bend(network, y @ modes.into) @ out[:, modes.voltages]
-    error, plain = (float((2 * e.square().mean()).sqrt()) for e in (missed - added, missed))
+    error, plain = _size(missed - added), _size(missed)
     if not error < plain:  # NaN too
         network = DipDNN(network.width, network.depth).double().requires_grad_(False)
         offset, out, error = torch.zeros_like(offset), torch.zeros_like(out), plain
