@@ -152,6 +152,7 @@ def train(
     if method == "wls" and history is not None:
         raise OptionError("The method wls learns nothing from history. Use ciirl.")
     where, seed, progress = choose_device(device), whole_number("seed", seed, 0), progress or _idle
+    by_size = device == "auto"
     if grid is None:
         if states or known or exact_grid or tolerances:
             raise OptionError("With no grid, there are no switches and no tolerances to give.")
@@ -169,7 +170,7 @@ def train(
             device=where,
             progress=progress,
         )
-        return Model(replace(params, notes=(*notes, *params.notes)), where)
+        return Model(replace(params, notes=(*notes, *params.notes)), where, by_size)
     if (nominal_v, transformer_kva) != (None, None) or transformers is not None:
         raise OptionError(
             "The grid file gives the nominal voltage and the transformers. Give those only when "
@@ -196,7 +197,7 @@ def train(
         progress=progress,
     )
     told = *notes, *params.notes, *blind_spots(params)
-    return Model(params if told == params.notes else replace(params, notes=told), where)
+    return Model(params if told == params.notes else replace(params, notes=told), where, by_size)
 
 
 def _idle(_: float) -> None:

@@ -84,10 +84,12 @@ class Feeder:
             plain["history"] = digest(encode(rows.to_numpy().view(np.int64)))
         key = [self.key or digest(encode(self.grid)), sorted(plain.items())]
         if "history" in plain:
-            return Model(cached("model", [*key, self._sensor_key], train), where)
+            return Model(cached("model", [*key, self._sensor_key], train), where, device == "auto")
         # Without one, nothing that is learned depends on a sensor's name, unit or timing.
         key.append(repr([[getattr(own, name) for name in _LEARNED] for own in self.sensors]))
-        return Model(replace(cached("model", key, train), sensors=self.sensors), where)
+        return Model(
+            replace(cached("model", key, train), sensors=self.sensors), where, device == "auto"
+        )
 
     def day(self, **settings: Any) -> Day:
         """What `gridinv.simulate` gives for these settings."""

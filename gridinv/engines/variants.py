@@ -34,6 +34,9 @@ _ROOM, _FEWEST_KEPT, _MOST_KEPT = 20_000_000, 2, 64
 _MOST_DENSE = 3_000_000
 # and pay for themselves in a variant from so many rows on.
 _LONG = 400
+# Where the processor is left open, a GPU takes only the batches with this many readings or more.
+_FOR_A_GPU = 2**22
+_CPU = torch.device("cpu")
 
 
 class Variant(NamedTuple):
@@ -75,17 +78,31 @@ def is_classical(params: ModelParameters, load_priors: tuple[LoadPrior, ...]) ->
 
 
 class Engines:
-    """Keeps those that were used last."""
+    """Keeps those that were used last.
 
-    def __init__(self, params: ModelParameters, device: torch.device) -> None:
-        self.params, self._device = params, device
-        self._built: dict[tuple[Variant, bool], Engine] = {}
+    Args:
+        by_size: `device` serves only large batches, and the CPU all the others.
+    """
+
+    def __init__(
+        self, params: ModelParameters, device: torch.device, by_size: bool = False
+    ) -> None:
+        self.params, self._for_large = params, device
+        self._device = _CPU if by_size else device
+        self._built: dict[tuple[Variant, bool, torch.device], Engine] = {}
         size = len(params.sensors) * params.grid.size
         self._kept = int(np.clip(_ROOM // size, _FEWEST_KEPT, _MOST_KEPT))
 
     @cached_property
     def trained(self) -> Engine:
-        return self._build(self.params, is_dense(self.params))
+        return self._build(self.params, is_dense(self.params), self._device)
+
+    @property
+    def notes(self) -> list[str]:
+        """Why some of the work could not be compiled."""
+        engines = self.trained, *self._built.values()
+        runners = (own.ciirl.runner for own in engines if isinstance(own, LearnedEngine))
+        return list(dict.fromkeys(note for runner in runners for note in runner.notes))
 
     def solve(self, batch: Batch, variant: Variant = TRAINED, often: bool = False) -> Answer:
         """`often` says that many such calls follow."""
@@ -121,23 +138,26 @@ class Engines:
                 yield rows[own], np.where(absent, -1, steps).astype(np.int8)
 
     def _engine(self, variant: Variant, rows: int) -> Engine:
-        if variant == TRAINED:
-            return self.trained
         params = self.params
+        device = self._for_large if rows * len(params.sensors) >= _FOR_A_GPU else self._device
+        if variant == TRAINED and (device == self._device or not is_dense(params)):
+            return self.trained
         like_trained = variant.topology is None and (rows == 1 or rows >= FEWEST_ROWS)
-        key = variant, is_dense(params) and (like_trained or rows >= _LONG)
+        key = variant, is_dense(params) and (like_trained or rows >= _LONG), device
         engine = self._built.pop(key, None) or self._build(
-            varied(params, variant), key[1], is_classical(params, variant.load_priors)
+            varied(params, variant), *key[1:], is_classical(params, variant.load_priors)
         )
         self._built = dict([*self._built.items(), (key, engine)][-self._kept :])
         return engine
 
-    def _build(self, params: ModelParameters, dense: bool, classical: bool = False) -> Engine:
+    def _build(
+        self, params: ModelParameters, dense: bool, device: torch.device, classical: bool = False
+    ) -> Engine:
         if classical or params.method == "wls":
             from gridinv.engines.classical import ClassicalEngine  # loads scipy.special
 
             return ClassicalEngine(params)
-        device = self._device if dense else torch.device("cpu")
+        device = device if dense else _CPU
         engine = LearnedEngine(subset_part(params), torch.float32, device, dense=dense)
         if not params.learned.subset:
             return engine

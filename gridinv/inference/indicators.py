@@ -164,10 +164,12 @@ class Observed:
     def silence(self, silent: Flags, zone: Flags) -> Reals:
         """The nats of the silent sites in a zone. The others show how common silence is now."""
         share = self.sensors.share
-        outside = silent[:, ~zone] @ share[~zone]
+        sites = silent[:, zone] @ share[zone]
+        rows = np.flatnonzero(sites)
+        outside = silent[rows] @ (share * ~zone)
         chance = (outside + 1) / (share[~zone].sum() + 1 / rates.SILENT_SITE.chance)
-        each = -np.log(np.maximum(chance, rates.SILENT_SITE.chance))
-        return np.minimum(each * (silent[:, zone] @ share[zone]), rates.LOST_LINK.cost)
+        sites[rows] *= -np.log(np.maximum(chance, rates.SILENT_SITE.chance))
+        return np.minimum(sites, rates.LOST_LINK.cost)
 
     def explained(self, rows: Indices, topology: Topology) -> Reals:
         """The nats of the dead and silent meters that a topology accounts for."""

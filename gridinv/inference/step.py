@@ -16,6 +16,7 @@ from gridinv.inference.posterior import Posterior
 from gridinv.inference.screening import Screen, Screened
 from gridinv.inference.search import Inferred, Search
 from gridinv.inference.statuses import OK
+from gridinv.jit import streaming
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.priors.forecasts import Forecast
 from gridinv.trained.parameters import ModelParameters
@@ -44,8 +45,10 @@ _NOTHING = Context()
 class Estimator:
     """What it builds for one batch, it keeps for the next."""
 
-    def __init__(self, params: ModelParameters, device: torch.device) -> None:
-        self.params, self.engines = params, Engines(params, device)
+    def __init__(
+        self, params: ModelParameters, device: torch.device, by_size: bool = False
+    ) -> None:
+        self.params, self.engines = params, Engines(params, device, by_size)
         self.search, self._screen = Search(self.engines), Screen(params)
         self.expectations = Expectations(params)
 
@@ -74,7 +77,8 @@ class Estimator:
             return estimate
         past, stuck = memory.recall()
         forecasts = [own.after(len(stuck) - 1) for own in context.forecasts]
-        whole = self._estimate(past, Context(stuck=stuck, forecasts=forecasts))
+        with streaming():
+            whole = self._estimate(past, Context(stuck=stuck, forecasts=forecasts))
         latest = whole.take(slice(len(stuck) - 1, None))
         memory.unsettled[0] = latest.verdict(0) != estimate.verdict(0)
         return latest

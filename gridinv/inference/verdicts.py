@@ -104,8 +104,8 @@ def _names(params: ModelParameters, sensors: tuple[int, ...], most: int = 5) -> 
 def _supply(scorer: Scorer, average: Average, screened: Screened) -> None:
     """An outage accounts for its dead meters. Where one is neither shown nor ruled out, say so."""
     at, state, grid = scorer.observed.sensors, average.answer.state, scorer.params.grid
-    normal = at.feeding(at.normal)
-    is_outage = np.array([normal.lost(own)[grid.shown].any() for own in scorer.topologies])
+    live = np.array([at.feeding(own).live[grid.shown] for own in (at.normal, *scorer.topologies)])
+    is_outage = (live[0] & ~live[1:]).any(1)
     unsure = np.zeros(len(state), dtype=bool)
     for entry, odds in zip(scorer.entries, average.behind.T, strict=True):
         unsure |= (odds > -DOUBTFUL) & (is_outage[entry.state] != is_outage[state])

@@ -15,7 +15,7 @@ Other code imports from this module alone, which needs no llvmlite. Behind it:
     cpu, cuda             that loop compiled and launched on each kind of processor
 """
 
-from gridinv.jit.runner import Family, Runner, in_torch, new_table
+from gridinv.jit.runner import Family, Runner, in_torch, new_table, streaming
 from gridinv.jit.tasks import Rows
 
-__all__ = ["Family", "Rows", "Runner", "in_torch", "new_table"]
+__all__ = ["Family", "Rows", "Runner", "in_torch", "new_table", "streaming"]

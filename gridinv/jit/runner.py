@@ -1,6 +1,8 @@
 """Runs functions row by row: compiled where that is possible, and in torch elsewhere."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from copy import copy
 from functools import cached_property
 from importlib.util import find_spec
@@ -26,6 +28,17 @@ _BATCH_VALUES_ELSEWHERE = 2**26
 _SHORT_BATCH, _LONG_JOB = 500, 8
 # A file with more columns than this comes in shorter blocks, which count all the same.
 _WIDE = 160
+_STREAMING = ContextVar("streaming", default=False)
+
+
+@contextmanager
+def streaming() -> Iterator[None]:
+    """For batches that will recur without end, and so repay the compiling however short."""
+    token = _STREAMING.set(True)
+    try:
+        yield
+    finally:
+        _STREAMING.reset(token)
 
 
 class Family(NamedTuple):
@@ -71,6 +84,8 @@ class Runner:
             return self
         if (rows := table.shape[0]) == 1:
             return self._for_a_row
+        if _STREAMING.get():
+            return self
         if max(rows, table.numel() // _WIDE) < _SHORT_BATCH:
             return self._in_torch
         self._rows += 0 if again else rows

@@ -85,8 +85,10 @@ class Model:
         params: The way in for gridinv's own tools. It is not part of the public interface.
     """
 
-    def __init__(self, params: ModelParameters, device: torch.device) -> None:
-        self.params = params
+    def __init__(
+        self, params: ModelParameters, device: torch.device, by_size: bool = False
+    ) -> None:
+        self.params, self._by_size = params, by_size
         self._device = torch.device("cpu") if params.method == "wls" else device
         self._scale = np.array([sensor.scale for sensor in params.sensors])
 
@@ -112,7 +114,7 @@ class Model:
 
     @property
     def device(self) -> str:
-        """Where the estimates are computed."""
+        """Where the estimates are computed. With `auto`, small batches stay on the CPU."""
         return str(self._device)
 
     @property
@@ -180,8 +182,7 @@ class Model:
         forecast = _profiles(profiles, self.grid, **options)
         notes = [*aligned.notes, *(forecast.notes if forecast else ())]
         time, estimate = self._estimate(aligned, smooth, forecast)
-        if isinstance(engine := self.estimator.engines.trained, LearnedEngine):
-            notes += engine.ciirl.runner.notes
+        notes += self.estimator.engines.notes
         return Result(
             replace(estimate, notes=(*estimate.notes, *notes)) if notes else estimate, time
         )
@@ -263,7 +264,7 @@ class Model:
     @cached_property
     def estimator(self) -> Estimator:
         """The way in for gridinv's own tools. It is not part of the public interface."""
-        return Estimator(self.params, self._device)
+        return Estimator(self.params, self._device, self._by_size)
 
     def _estimate(
         self, aligned: Readings, smooth: bool, profiles: Profiles | None = None
@@ -302,4 +303,4 @@ def load_model(path: str | Path, *, device: str = "auto") -> Model:
         raise ModelError(f"{path} holds no model. Make one with `gridinv train`.")
     if params.method not in METHODS:
         raise ModelError(f"{path} has the method {params.method!r}. Upgrade gridinv.")
-    return Model(params, choose_device(device))
+    return Model(params, choose_device(device), device == "auto")

@@ -45,10 +45,10 @@ def tables(subject: Subject) -> Iterator[Table]:
     if len(grid.shown) < _LARGE:
         rows = [_figures(subject, trial, bool(grid.case), seconds=15 if grid.case else 45)]
     else:
-        rows = [_figures(subject, trial, exact, 150, 4, 0.2) for exact in (True, False)]
+        rows = [_figures(subject, trial, exact, 150, 4, 1) for exact in (True, False)]
         named = {sensor.name: sensor for sensor in (*subject.sensors, *smart_meters(grid))}
         metered = Subject(subject.feeder, list(named.values()), subject.label)
-        rows.append(_figures(metered, _trial(metered), True, gigabytes=8, flows=5))
+        rows.append(_figures(metered, _trial(metered), True, gigabytes=8, flows=2))
     note = (
         "The first answers are a whole `gridinv estimate`, from the grid's file to Parquet, with "
         "an empty cache. × is the error over that of informed WLS. The "

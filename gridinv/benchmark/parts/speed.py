@@ -72,8 +72,8 @@ def _dirty(trial: Trial) -> Trial:
 def _ratios(subject: Subject, ours: list[Lap], wls: Lap, race: Race) -> Table:
     heavy = subject.unbalanced or len(subject.sensors) > len(subject.grid.shown)
     year = {PGM: 5} if heavy else {PGM: 10, PANDAPOWER: 5000}
-    batch = 10 if heavy else 20
-    bars = [{PGM: batch, PANDAPOWER: 1000}, year, {PGM: batch // 2}, year]
+    batch, dirty = (10, 5) if heavy else (20, 15)
+    bars = [{PGM: batch, PANDAPOWER: 1000}, year, {PGM: dirty}, year]
     rows: list[Row] = []
     for lap, least in zip(ours, bars, strict=False):
         ratios = {
@@ -84,7 +84,7 @@ def _ratios(subject: Subject, ours: list[Lap], wls: Lap, race: Race) -> Table:
             {"estimator": f"{lap.who}, {lap.setting}", "snapshots": lap.snapshots, **ratios}
         )
     for newton in (peer for peer in race.laps if peer.setting.startswith("newton")):
-        ratio = Barred(newton.microseconds / wls.microseconds, 1)
+        ratio = Barred(newton.microseconds / wls.microseconds, 1.5)
         what = f"{wls.who}, against Newton-Raphson"
         rows.append({"estimator": what, "snapshots": wls.snapshots, f"× {PGM}": ratio})
     return Table(f"Times as fast as each peer's fastest: {subject.name}", rows)

@@ -17,6 +17,8 @@ _GAPS = (0, 2, 6, 12, 18, 26)
 # or get no answer if the runner may not wait. It compiles everything, and so has fewer limits.
 MOST_GAPS_UNSEEN = 16
 _GAPS_UNSEEN = (0, 3, MOST_GAPS_UNSEEN)
+# Fewer samples than this all take the programs that the one with the most gaps needs.
+_FEW = 1000
 # In torch, a pattern of gaps that this many samples share is solved once for all of them,
 _COMMON = 48
 # and a batch of other samples holds at most about this many values in one tensor.
@@ -53,7 +55,11 @@ class Sample:
         if runner.waits and not runner.compiles(readings):  # torch takes any number at once
             return cls(runner, readings, readings, gaps, gaps.sign() * len(limits))
         kind = sum((gaps > most for most in limits), torch.zeros_like(gaps))
-        kind = kind if runner.waits else kind.where(kind < len(limits), -1)
+        if not runner.waits:
+            kind = kind.where(kind < len(limits), -1)
+        elif 1 < len(kind) < _FEW:
+            compiled = (kind > 0) & (kind < len(limits))
+            kind = kind.where(~compiled, (kind * compiled).max())
         return cls(runner, readings, readings, gaps, kind)
 
     def only(self, wanted: Tensor) -> "Sample":
