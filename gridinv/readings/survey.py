@@ -62,6 +62,7 @@ class Meters(Channels):
 
     def __init__(self, known: Sequence[str] | None = None, what: str = "customer") -> None:
         super().__init__([Sensor("", "p", "", "", 1.0)], None)  # it stands in for them all
+        self.names = Names([])
         self.found: dict[tuple[str, Meaning], int] = {}
         self.shortest: dict[int, int] = {}
         self._spellings: dict[str, str] = {}
@@ -94,6 +95,9 @@ class Meters(Channels):
 
     def owners(self, channel: Indices) -> Indices:
         return np.zeros_like(channel)
+
+    def name(self, channel: int) -> str:
+        return ""
 
     def stated(self, channel: Indices, lengths: Indices) -> float:
         pairs = pd.DataFrame(channel).assign(length=lengths).drop_duplicates().to_numpy()
@@ -240,7 +244,7 @@ class _Maker:
         self._left_out: list[str] = []
 
     def notes(self) -> list[str]:
-        note = "These meters do not say which phase a voltage or current is of, so it is not used"
+        note = "These readings do not fit their customers' phases in the grid, and are not used"
         return [f"{note}: {listing(dict.fromkeys(self._left_out))}."] if self._left_out else []
 
     def sensors(
@@ -253,41 +257,32 @@ class _Maker:
     ) -> list[Sensor]:
         """One for each phase that has readings, if the customer has several; otherwise one."""
         sensor = Sensor(f"{meter}.{kind}", kind, *element, 1.0)
-        live = [own for own in channels if own.value.any()] or channels
+        floor = 0.1 * max(own.value.max() for own in channels) * (kind == "v")  # an unused input's
+        live = [own for own in channels if (np.abs(own.value) > floor).any()] or channels
         phases, wired = sorted({own.meaning.phase for own in live} - {""}), self._phases(element)
         power, plant = kind in "pq", bool(self._locator and self._locator.plant_at(sensor))
         if plant and self._has_own_meter(sensor, metered):
             plant = any((own.value * (own.meaning.sign or 1) < 0).any() for own in channels)
-        if (
-            element[0] == "load"
-            and self._grid
-            and ((plant and kind != "v") or (phases and len(wired) > 1))
-        ):
+        several, balanced = len(wired) > 1, wired == [""]
+        if element[0] == "load" and ((plant and kind != "v") or (phases and several)):
             sensor = replace(sensor, element_type="customer")
-        if wired == [""] and kind == "i" and phases:
-            return []  # a balanced grid has no current of one phase
-        if len(wired) == 1 and wired != [""] and len(phases) > 1 and not power:
-            raise SensorError(
-                f"it reads the phases {listing(phases)}, and its customer is on one in the grid. "
-                f"Correct the grid, or leave the others out {RENAME.format('HEADER')}."
-            )
-        # The grid may have plant on other phases than the meter's own.
-        if phases and (
-            not wired or (len(wired) > 1 and not (power and (plant or len(phases) == 1)))
-        ):
-            by_phase = {
-                phase: [own for own in channels if own.meaning.phase == phase] for phase in phases
-            }
+        # The grid may have the plant on other phases than it is, so then only the total is read.
+        total = power and (plant or len(phases) == 1)
+        if phases and (not wired or (several and not total)):
+            by_phase = defaultdict[str, list[_Channel]](list)
+            for own in channels if power and len(phases) > 1 else live:
+                by_phase[own.meaning.phase].append(own)
             return [
                 self._made(replace(sensor, name=f"{sensor.name}_{phase}", phase=phase), own)
-                for phase, own in by_phase.items()
+                for phase, own in sorted(by_phase.items())
+                if phase
             ]
-        if len(wired) > 1 and not power:
-            self._left_out.append(meter)
+        if power or (balanced and (kind == "v" or not phases)):
+            return [self._made(sensor, channels if power else live)]
+        if several or balanced or len(phases) > 1:
+            self._left_out.append(sensor.name)
             return []
-        if not power and len(phases) == 1 and wired != [""]:
-            sensor = replace(sensor, name=f"{sensor.name}_{phases[0]}")
-        return [self._made(sensor, live if not power else channels)]
+        return [self._made(replace(sensor, name="_".join([sensor.name, *phases])), live)]
 
     def _has_own_meter(self, sensor: Sensor, metered: set[str]) -> bool:
         """Such plant is another customer, unless the load's meter shows export."""

@@ -200,6 +200,12 @@ def test_the_channels_of_a_meter_make_one_power(read, channels, cells, expected)
     assert_allclose(read(f"Meter,Time,{channels}", *rows_of(*cells)).frame["h1.p"], expected)
 
 
+def test_a_saved_index_and_a_row_of_units(read):
+    rows = (f"{k},{row}" for k, row in enumerate(rows_of("8,230", "-3,231")))
+    found = read(",Meter,Time,Net,Voltage", ",,,kWh,V", *rows).frame
+    assert found.to_dict("list") == {"h1.v": [230, 231], "h1.p": [8, -3]}
+
+
 def test_registers_are_netted_though_their_net_passes_zero(read):
     steps = np.random.default_rng(0).normal(0, 0.7, 13).round(2)
     counts = zip(5 + steps.clip(0).cumsum(), 4.5 - steps.clip(max=0).cumsum(), strict=True)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gridinv.benchmark.parts.process import run_gridinv
 from gridinv.benchmark.suburb.subjects import Network
-from gridinv.benchmark.tables import Barred, Table
+from gridinv.benchmark.tables import Barred, Row, Table
 from gridinv.benchmark.trial import percent
 
 _CLOSE_PU = 0.001
@@ -29,7 +29,7 @@ def tables(network: Network) -> Iterator[Table]:
     errors = (
         vm_pu.unstack(["bus", "phase"]).reindex(truth.index)[homes].to_numpy() - truth.to_numpy()
     )
-    row = {
+    row: Row = {
         "homes": len(homes),
         "snapshots": len(truth),
         "error at the homes, pu": Barred(float(np.sqrt(np.mean(errors**2))), most=_CLOSE_PU),

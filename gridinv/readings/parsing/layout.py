@@ -100,7 +100,7 @@ class Layout:
         self._names, self.roles = names, defaultdict[str | None, list[int]](list)
         roles, named = self.roles, False
         for k, cell in enumerate(self.header[:-1]):
-            if cell and names.find(name_and_unit(cell, names)[0]) is not None:
+            if names.find(name_and_unit(cell, names)[0]) is not None:
                 role, named = None, True
             else:
                 role = role_of(cell) if cell else "spare"

@@ -109,10 +109,11 @@ class Reader:
             if channel.min() == NAMELESS
             else []
         )
-        values[np.isinf(values) | (channel < 0)] = np.nan
-        self._other_cells(block, plain, each, problems)
+        if channel.min() < 0 or not (filled := np.isfinite(values)).all():
+            values[np.isinf(values) | (channel < 0)] = np.nan
+            self._other_cells(block, plain, each, problems)
+            filled = np.isfinite(values)
         values = values * gain if (gain != 1).any() else values
-        filled = np.isfinite(values)
         self._flag(block, values, problems)
         if (bad := values == BAD).any():
             counts = np.unique(self._channels.owners(each[bad]), return_counts=True)

@@ -118,7 +118,9 @@ class Meaning(NamedTuple):
 
     @property
     def is_channel(self) -> bool:
-        return self.kind != "other" and bool(self.kind or self.sign or self.tariff or self.circuit)
+        return self.kind != "other" and bool(
+            self.kind or self.sign or self.tariff or self.circuit or self.net
+        )
 
     def as_part(self) -> "Meaning":
         """Without what does not tell two parts of a sensor apart, such as the size of the unit."""
