@@ -64,9 +64,10 @@ class Tails:
         own, self._direct = direct.readings, direct
         select = torch.eye(len(precision), dtype=torch.float64)[:, own]
         weighted = by_cause @ precision
-        test = select - by_cause.T * (weighted @ select).diagonal() / (weighted * by_cause).sum(1)
-        variance = (test * (precision @ test)).sum(0).clamp(min=_UNTESTED)
-        from_noise = (precision @ test).square().sum(0) / variance
+        along = weighted[torch.arange(len(own)), own] / (weighted * by_cause).sum(1)
+        test, pulled = select - by_cause.T * along, precision[:, own] - weighted.T * along
+        variance = (test * pulled).sum(0).clamp(min=_UNTESTED)
+        from_noise = pulled.square().sum(0) / variance
         widened = 1 + heavy * (1 - from_noise) ** 2
         self._test = keep(test / (variance * widened).sqrt())
         self._reach = keep(spread[own] * (variance / widened).sqrt())

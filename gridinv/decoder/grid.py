@@ -196,7 +196,7 @@ class ProbeInverse:
         return self._at_centre + self.change((y - self._centre)[None])[0]
 
     def change(self, dy: Tensor) -> Tensor:
-        parts = [dy, self._moved(dy), self._linear(dy)[:, self._probes], dy @ self._into]
+        parts = [dy, self._moved(dy), self._linear(dy, self._probes), dy @ self._into]
         return torch.cat(parts, dim=1)
 
     def bend(self, modes: Tensor) -> Tensor | float:

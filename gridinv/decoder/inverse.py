@@ -147,7 +147,7 @@ def _steps(modes: Sequence[Modes], validation: Sequence[Flow]) -> int:
 def _missed(modes: Modes, flow: Flow) -> tuple[Tensor, Tensor]:
     """y − centre, and what the linearised power flow misses of the voltages."""
     y, s = modes.centred(flow)
-    return y, s[:, modes.voltages] - modes.linear(y)[:, modes.voltages]
+    return y, s[:, modes.voltages] - modes.linear(y, modes.voltages)
 
 
 def _size(errors: Tensor) -> float:

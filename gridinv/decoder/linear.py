@@ -94,22 +94,30 @@ class _Effects:
         load_prior: LoadPrior,
         noise: Reals,
     ) -> None:
-        self._near, self._parameters, self._uncertainty = near, parameters, uncertainty
+        self._near, self._uncertainty = near, uncertainty
         self._noise, self._rng = noise, np.random.default_rng(0)
-        self._size, self._own = parameters.places.size, uncertainty.factor.shape[1]
+        size, self._own = parameters.places.size, uncertainty.factor.shape[1]
         self._causes = self._own + _LOAD_DRAWS
         there = ~np.isin(parameters.branch, near.network.cut)
-        self._currents = there * parameters.currents(near.x)
-        self._read = near.meters.read(near.x, near.y)
         dy = load_prior.sample(_LOAD_DRAWS, self._rng) - load_prior.mean
         causes = self._draws(_LOAD_DRAWS, self._own)
-        self._drawn_currents = np.empty((_LOAD_DRAWS, len(there)), dtype=complex)
-        self._drawn_gains = np.empty((_LOAD_DRAWS, len(noise)))
+        direct = near.read_directly(parameters)
+        # What each cause adds to the equations, and to the readings by any other way.
+        factor = uncertainty.factor
+        currents = (
+            sparse.diags_array(there * parameters.currents(near.x)) @ factor[parameters.owner]
+        )
+        gains = sparse.diags_array(near.meters.read(near.x, near.y)) @ factor[size:]
+        self._own_mismatch = parameters.spread @ currents
+        self._own_readings = sparse.csr_array((direct @ currents).real + gains)
+        self._drawn_mismatch = np.empty((_LOAD_DRAWS, len(near.x)), dtype=complex)
+        self._drawn_readings = np.empty((_LOAD_DRAWS, len(noise)))
         for own in near.blocks(np.arange(_LOAD_DRAWS)):
             dx, errors = near.solutions(dy[own]), uncertainty.errors(causes[own])
-            sizes = there * errors[:, parameters.owner]
-            self._drawn_currents[own] = parameters.currents(dx) * sizes
-            self._drawn_gains[own] = near.readings(dx, dy[own]) * errors[:, self._size :]
+            drawn = (parameters.currents(dx) * (there * errors[:, parameters.owner])).T
+            self._drawn_mismatch[own] = (parameters.spread @ drawn).T
+            self._drawn_readings[own] = near.readings(dx, dy[own]) * errors[:, size:]
+            self._drawn_readings[own] += (direct @ drawn).real.T
 
     def reduced(self, most: int) -> Nuisance:
         sums = None
@@ -135,30 +143,22 @@ class _Effects:
         return np.vstack(readings), np.vstack(voltages)
 
     def _effects(self, causes: Reals) -> tuple[Reals, Reals]:
-        errors, drawn = self._uncertainty.errors(causes[:, : self._own]), causes[:, self._own :]
-        currents = (drawn @ self._drawn_currents.view(float)).view(complex)
-        currents += self._currents * errors[:, self._parameters.owner]
-        dx, dh = self._near.with_stamps(self._parameters, currents)
-        dh = dh + self._read * errors[:, self._size :] + drawn @ self._drawn_gains
+        own, drawn = self._uncertainty.left(causes[:, : self._own]), causes[:, self._own :]
+        mismatch = (drawn @ self._drawn_mismatch.view(float)).view(complex)
+        dx = self._near.after(mismatch + own @ self._own_mismatch.T)
+        dh = self._near.readings(dx) + own @ self._own_readings.T + drawn @ self._drawn_readings
         return dh / self._noise, self._near.voltages(dx)
 
     def _slopes(self, sums: Reals | None) -> Reals:
         """(causes, sums of the readings), by one adjoint solve for each sum."""
-        near, parameters, factor = self._near, self._parameters, self._uncertainty.factor
-        weights = sparse.diags_array(1 / self._noise, format="csr")
+        near, weights = self._near, sparse.diags_array(1 / self._noise, format="csr")
         weights = weights if sums is None else sums / self._noise
-        of_gains = sparse.diags_array(self._read) @ factor[self._size :]
-        own, drawn = weights @ of_gains, weights @ self._drawn_gains.T
+        own, drawn = weights @ self._own_readings, weights @ self._drawn_readings.T
         own = own.toarray() if sums is None else own
-        # What each cause adds to the rows of the stamps, and so to the equations and the meters.
-        currents = sparse.diags_array(self._currents) @ factor[parameters.owner]
-        direct, spread = near.read_directly(parameters), parameters.spread
-        own += weights @ (direct @ currents).real
-        drawn += weights @ (direct @ self._drawn_currents.T).real
-        of_own, of_drawn = spread @ currents, spread @ self._drawn_currents.T
         solved = np.flatnonzero(near.on_network) if sums is None else np.arange(len(sums))
         for rows in near.blocks(solved):
             by_mismatch = near.by_mismatch_of(weights[rows])
-            own[rows] += (by_mismatch @ of_own).real
-            drawn[rows] += (by_mismatch @ of_drawn).real
+            own[rows] += (by_mismatch @ self._own_mismatch).real
+            conjugate = np.conjugate(by_mismatch, order="C").view(float)
+            drawn[rows] += conjugate @ self._drawn_mismatch.view(float).T
         return np.hstack([self._uncertainty.left(own), drawn]).T

@@ -52,9 +52,11 @@ class Linearised:
         self._network, self._near = network, Sensitivity(network, flow.x[0], flow.y[0])
         self.solution = solutions(network, flow.x)[0]
 
-    def __call__(self, dy: Tensor) -> Tensor:
-        """ds for rows of changes in the inputs."""
-        return dy @ self.matrix if len(dy) > dy.shape[1] else self._solved(dy.numpy())
+    def __call__(self, dy: Tensor, part: slice = slice(None)) -> Tensor:
+        """Some columns of ds, for rows of changes in the inputs."""
+        if len(dy) > dy.shape[1] or "matrix" in vars(self):
+            return dy @ self.matrix[:, part]
+        return self._solved(dy.numpy())[:, part]
 
     @cached_property
     def matrix(self) -> Tensor:

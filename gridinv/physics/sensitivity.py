@@ -102,9 +102,10 @@ class ReadingSensitivity(Sensitivity):
             slopes[:, own] += self.by_inputs(self._seen[sensors[own]].toarray())
         return slopes
 
-    def readings(self, dx: Phasors, dy: Reals) -> Reals:
-        """dh for changes of the inputs, with the changes of the solution that they cause."""
-        return ((self._seen @ dx.T).real + self.meters.direct @ dy.T).T
+    def readings(self, dx: Phasors, dy: Reals | None = None) -> Reals:
+        """dh for changes of the solution, and of the inputs that cause them."""
+        dh = (self._seen @ dx.T).real
+        return (dh if dy is None else dh + self.meters.direct @ dy.T).T
 
     def by_stamp(self, parameters: Parameters, sums: Reals | None = None) -> Phasors:
         """(sensors, rows of the stamps), such that dh = Re(this @ `Parameters.currents`).
