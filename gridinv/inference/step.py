@@ -15,7 +15,6 @@ from gridinv.inference.memory import Memory
 from gridinv.inference.posterior import Posterior
 from gridinv.inference.screening import Screen, Screened
 from gridinv.inference.search import Inferred, Search
-from gridinv.inference.statuses import OK
 from gridinv.jit import streaming
 from gridinv.physics.arrays import Flags, Reals
 from gridinv.priors.forecasts import Forecast
@@ -61,26 +60,22 @@ class Estimator:
         """Estimate a batch or, with a memory, the one snapshot that follows those in it.
 
         That snapshot gets the verdict that it would have at the end of a batch of the memory's.
-        While it is sound by itself, that batch is only worked out now and then.
+        While its own verdict stays the same, that batch is only worked out now and then.
         """
-        estimate = self._estimate(batch, context)
+        wired, screened = self.screen(batch, context)
         if memory is None:
-            return estimate
-        added, stuck = batch.added_std, context.stuck
-        memory.add(
-            batch.values[0],
-            None if added is None else added[0],
-            None if stuck is None else stuck[0],
-        )
-        sound = estimate.status[0] == OK and not estimate.posterior.rivals
-        if sound and not (memory.unsettled[0] or memory.is_due or memory.fell_silent):
-            return estimate
+            return self.solve(wired, screened, context.forecasts)
+        memory.impose(screened)
+        alone = self.solve(wired, screened, context.forecasts)
+        memory.add(batch, context.stuck, alone)
+        if not memory.is_due:
+            return alone
         past, stuck = memory.recall()
+        wired, screened = self.screen(past, Context(stuck=stuck))
         forecasts = [own.after(len(stuck) - 1) for own in context.forecasts]
         with streaming():
-            whole = self._estimate(past, Context(stuck=stuck, forecasts=forecasts))
-        latest = whole.take(slice(len(stuck) - 1, None))
-        memory.unsettled[0] = latest.verdict(0) != estimate.verdict(0)
+            latest = self.solve(wired, screened, forecasts).take(slice(len(stuck) - 1, None))
+        memory.learn(latest, screened, alone)
         return latest
 
     def screen(self, batch: Batch, context: Context = _NOTHING) -> tuple[Batch, Screened]:
@@ -117,6 +112,3 @@ class Estimator:
             parts.append((rows, variant, answer))
         inferred = Inferred(Posterior.of_parts(self.params, Batch(values), parts))
         return Estimate.of(self.params, values, Screened(values), *inferred, forecast=True)
-
-    def _estimate(self, batch: Batch, context: Context) -> Estimate:
-        return self.solve(*self.screen(batch, context), context.forecasts)
