@@ -50,7 +50,7 @@ class Linearised:
         self._at = Conditions(self._meters, usual.spread + control_spread(params))
         start = starting_point(self._at, loaded(grid, usual.mean))
         used = np.ones(len(self._meters), dtype=bool)
-        self._tangent = Tangent(self._at, start, used, dense=False)
+        self._tangent = Tangent(self._at, start, used)
         ends = [len(grid.shown), 2 * len(grid.shown)]
         self._vm, self._va, self._share = np.split(self._tangent.noise.variance, ends)
         if params.priors.uncertainty is not None:
