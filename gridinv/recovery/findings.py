@@ -10,9 +10,9 @@ from gridinv.physics.arrays import Flags, Reals
 from gridinv.physics.sensors import Sensor
 from gridinv.recovery.grid import LETTERS, Builder
 from gridinv.recovery.hidden import Hidden
-from gridinv.recovery.likelihood import KVAR_A_KW, Recording
 from gridinv.recovery.meters import BASE_V, Meter, named
 from gridinv.recovery.records import Records
+from gridinv.recovery.series import KVAR_A_KW, MeterSeries
 from gridinv.recovery.tree import Tree
 from gridinv.trained.corrections import Correction
 
@@ -20,7 +20,7 @@ _SURE = 0.95
 _VAGUE = 0.3  # the error of a resistance, as a share of it
 
 
-class Findings:
+class Account:
     """`places` has each meter's probability of each phase of each line."""
 
     def __init__(
@@ -84,13 +84,13 @@ def reversals(
 
 
 def caveats(
-    meters: Sequence[Meter], recording: Recording, hidden: Hidden, unrated: bool
+    meters: Sequence[Meter], series: MeterSeries, hidden: Hidden, unrated: bool
 ) -> Iterator[str]:
     if any(heads := [bool(meter.supplies) for meter in meters]):
         yield f"The power of {named(meters, heads)} sums other meters', so it is no customer."
-    if recording.lacks_kvar.any():
+    if series.lacks_kvar.any():
         yield (
-            f"There is no kvar of {named(meters, recording.lacks_kvar, 4)}, so {KVAR_A_KW} kvar a "
+            f"There is no kvar of {named(meters, series.lacks_kvar, 4)}, so {KVAR_A_KW} kvar a "
             "kW is assumed, and the reactances are mostly those of usual lines."
         )
     if (loads := hidden.node >= len(meters)).any():
@@ -99,10 +99,10 @@ def caveats(
             f"unmetered loads for that: {loads.sum()}, with a mean of about "
             f"{hidden.amps[loads].sum() * BASE_V / 1e3:.0f} kW in all."
         )
-    if recording.outliers.any():
+    if series.outliers.any():
         yield (
             "The recovery left out voltages that disagree with all other readings: "
-            f"{recording.outliers.sum():,}, of {named(meters, recording.outliers.any(axis=0), 4)}."
+            f"{series.outliers.sum():,}, of {named(meters, series.outliers.any(axis=0), 4)}."
         )
     if unrated:
         yield (

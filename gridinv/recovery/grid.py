@@ -11,9 +11,9 @@ from gridinv.physics.arrays import GROUND, Phasors
 from gridinv.physics.grid import UNMETERED, Branch, Grid, Load, Node, Source
 from gridinv.recovery.heads import measured_by
 from gridinv.recovery.hidden import Hidden
-from gridinv.recovery.likelihood import KVAR_A_KW
 from gridinv.recovery.meters import BASE_OHMS, BASE_V, Meter
 from gridinv.recovery.records import Records
+from gridinv.recovery.series import KVAR_A_KW
 from gridinv.recovery.tree import SOURCE, TRANSFORMER, Tree
 
 NAME = "recovered network"

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from gridinv.physics.arrays import Indices, Reals
-from gridinv.recovery.likelihood import KVAR_A_KW, Recording
+from gridinv.recovery.series import KVAR_A_KW, MeterSeries
 from gridinv.recovery.tree import TURNS, Tree, coupling
 
 # A load must raise the log likelihood by this much a snapshot. Chance gives about 0.01.
@@ -48,9 +48,9 @@ class Hidden:
     offset_errors: Reals
 
 
-def find_hidden(tree: Tree, recording: Recording, unread: Indices) -> Hidden:
+def find_hidden(tree: Tree, series: MeterSeries, unread: Indices) -> Hidden:
     """`unread` are the customers that have no power meter. Each is a load in any case."""
-    seen, roots = recording.has_volts.any(axis=0), tree.roots[: tree.meters]
+    seen, roots = series.has_volts.any(axis=0), tree.roots[: tree.meters]
     joints, phases = np.nonzero(tree.phases[tree.meters :])
     node, phase = np.r_[unread, joints + tree.meters], np.r_[tree.phase[unread], phases]
     z = coupling(tree.shared[:, node].swapaxes(1, 2), tree.phase, phase)
@@ -61,11 +61,11 @@ def find_hidden(tree: Tree, recording: Recording, unread: Indices) -> Hidden:
     patterns = np.hstack([source, unbalance, -(z * (1 - 1j * KVAR_A_KW)).real])[seen]
     first = source.shape[1] + unbalance.shape[1]
 
-    bursts, left = recording.hidden_bursts()[:, seen], recording.unexplained(tree)[:, seen]
+    bursts, left = series.hidden_bursts()[:, seen], series.unexplained(tree)[:, seen]
     variance: Reals = np.zeros(patterns.shape[1])
     variance[: first + len(unread)] = 1
-    noise = recording.noise[seen] ** 2
-    variance = _grown(bursts.T @ bursts / recording.freedom, patterns, variance, noise, first)
+    noise = series.noise[seen] ** 2
+    variance = _grown(bursts.T @ bursts / series.freedom, patterns, variance, noise, first)
     variance, noise, _ = _refitted(np.atleast_2d(np.cov(left.T)), patterns, variance, noise)
     kept = np.union1d(np.arange(len(unread)), np.flatnonzero(variance[first:])).astype(int)
     spread, sources = np.sqrt(variance[first + kept]), source.shape[1]
@@ -89,7 +89,7 @@ def find_hidden(tree: Tree, recording: Recording, unread: Indices) -> Hidden:
         spread,
         source @ means[:sources],
         several @ np.sqrt(squares),
-        each @ np.sqrt(noise / recording.has_volts[:, seen].mean(axis=0)) * ~alone,
+        each @ np.sqrt(noise / series.has_volts[:, seen].mean(axis=0)) * ~alone,
         each @ (_OFFSET_V**2 * weighted),
         each @ offset_errors,
     )

@@ -31,7 +31,7 @@ JOINT_COST = 6.0
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class TreeFit:
     """A tree with its likeliest impedances.
 
     Attributes:
@@ -61,7 +61,7 @@ def _with(tree: Tree, theta: Reals) -> Tree:
     return replace(tree, ohms=np.vstack([services, joints.reshape(-1, 2)]))
 
 
-def fit_impedances(tree: Tree, likelihood: Likelihood, fitted: bool = False) -> Fit:
+def fit_impedances(tree: Tree, likelihood: Likelihood, fitted: bool = False) -> TreeFit:
     """Fit all lines, and drop the joints whose own line the readings cannot tell from none.
 
     Args:
@@ -79,7 +79,7 @@ def fit_impedances(tree: Tree, likelihood: Likelihood, fitted: bool = False) -> 
     whole[kept] = _passive(tree, theta, covariance)
     cost = whole @ precision @ whole - 2 * whole @ (pull + prior_pull)
     cost += JOINT_COST * (len(tree.parent) - tree.meters)
-    return Fit(_with(tree, whole[kept]), covariance, float(cost))
+    return TreeFit(_with(tree, whole[kept]), covariance, float(cost))
 
 
 def _inverse(matrix: Reals) -> Reals:

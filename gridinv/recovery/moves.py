@@ -15,7 +15,7 @@ from gridinv.recovery.tree import Tree, coupling, real_form
 
 
 @dataclass(frozen=True)
-class Places:
+class Prices:
     """For each phase, line and meter: the best point of that line, (3, lines, meters).
 
     Attributes:
@@ -27,7 +27,7 @@ class Places:
     along: Reals
 
 
-def price_places(tree: Tree, likelihood: Likelihood) -> Places:
+def price_places(tree: Tree, likelihood: Likelihood) -> Prices:
     ends = np.concatenate([tree.shared, np.zeros((2, 1, tree.meters))], axis=1)
     points = np.concatenate([ends, (tree.shared + ends[:, tree.parent]) / 2], axis=1)
     costs = np.array([_costs(tree, likelihood, points, phase) for phase in range(3)])
@@ -38,7 +38,7 @@ def price_places(tree: Tree, likelihood: Likelihood) -> Places:
     between = start + (end - start - bend) * inside + bend * inside**2 + JOINT_COST
     end[:, : tree.meters] = np.inf
     options = np.array([start, end, between])
-    return Places(options.min(axis=0), np.choose(options.argmin(axis=0), [0, 1, inside]))
+    return Prices(options.min(axis=0), np.choose(options.argmin(axis=0), [0, 1, inside]))
 
 
 def _costs(tree: Tree, likelihood: Likelihood, shared: Phasors, phase: int) -> Reals:
@@ -74,7 +74,7 @@ def _costs(tree: Tree, likelihood: Likelihood, shared: Phasors, phase: int) -> R
     return cost - 2 * linear
 
 
-def move_meters(tree: Tree, places: Places, meters: Indices) -> Tree:
+def move_meters(tree: Tree, places: Prices, meters: Indices) -> Tree:
     """Move these meters to their best places. Only the first may change any one line."""
     parent, ohms, phase = list(tree.parent), list(tree.ohms), tree.phase.copy()
     depth, changed = np.vstack([tree.paths @ tree.ohms, [0, 0]]), set()

@@ -14,16 +14,16 @@ from gridinv.physics.sensors import Sensor
 from gridinv.priors.tolerances import Uncertainty
 from gridinv.readings.wiring import Wiring, usual_step
 from gridinv.recovery.clustering import reversed_meters
-from gridinv.recovery.findings import Findings, caveats, reversals
+from gridinv.recovery.findings import Account, caveats, reversals
 from gridinv.recovery.grid import LETTERS, Builder
 from gridinv.recovery.heads import seated, with_heads
 from gridinv.recovery.hidden import find_hidden
-from gridinv.recovery.impedances import Fit
-from gridinv.recovery.likelihood import Recording
+from gridinv.recovery.impedances import TreeFit
 from gridinv.recovery.meters import Meter, meters_of, named, volts_and_amps
 from gridinv.recovery.records import Records
 from gridinv.recovery.search import search
 from gridinv.recovery.sensors import incidence, placed, statistics
+from gridinv.recovery.series import MeterSeries
 from gridinv.recovery.tree import Tree
 from gridinv.recovery.uncertainty import uncertainty
 from gridinv.trained.parameters import Calibration, SensorStatistics
@@ -90,41 +90,39 @@ def recover(
     unread = np.isnan(amps.real).all(axis=0) & ~is_head
     _require_readings(meters, unread & np.isnan(volts).all(axis=0))
     read, amps = amps, np.where(is_head | unread, 0, amps)
-    recording = Recording(volts, amps, seconds)
-    if (flipped := reversed_meters(recording.likelihood(None))).any():
+    series = MeterSeries(volts, amps, seconds)
+    if (flipped := reversed_meters(series.likelihood(None))).any():
         _require_signs(flipped, ~(is_head | unread))
         amps[:, flipped] *= -1
-        recording = Recording(volts, amps, seconds)
+        series = MeterSeries(volts, amps, seconds)
     records = _records(meters, transformers or {})
-    fit, places = search(recording, records, lambda done: progress(_SEARCHED * done))
+    fit, places = search(series, records, lambda done: progress(_SEARCHED * done))
     fit = replace(fit, tree=seated(fit.tree, meters))
     tree, error = fit.tree, _own_errors(fit)
     _require_bursts(error[:, ~(is_head | unread)], len(rows), step)
 
-    hidden = find_hidden(tree, recording, np.flatnonzero(unread))
+    hidden = find_hidden(tree, series, np.flatnonzero(unread))
     builder = Builder(tree, meters, records, nominal_v)
     kva = _ratings(ratings, builder.transformers, tree, meters)
-    grid = builder.grid(hidden, _nominal_powers(recording, meters, read), kva)
+    grid = builder.grid(hidden, _nominal_powers(series, meters, read), kva)
     voltmeters = incidence(meters, len(sensors), "volts")
     powers = incidence(meters, len(sensors), "active", "reactive")
     wiring = replace(Wiring.straight(len(sensors)), gain=np.where(flipped @ powers, -1.0, 1.0))
     right = np.full(values.shape, np.nan)
-    left_out = (~recording.has_volts | recording.outliers) @ voltmeters | np.isnan(
-        read.real
-    ) @ powers
+    left_out = (~series.has_volts | series.outliers) @ voltmeters | np.isnan(read.real) @ powers
     right[rows] = np.where(left_out, np.nan, values[rows] * wiring.gain)
-    found = Findings(tree, meters, records, places, builder)
+    found = Account(tree, meters, records, places, builder)
     corrections = (*reversals(meters, sensors, flipped), *found.corrections())
     notes = (
         found.summary(len(rows)),
         *found.doubts(error[0] / error[1], ~is_head),
-        *caveats(meters, recording, hidden, len(kva) < len(builder.transformers)),
+        *caveats(meters, series, hidden, len(kva) < len(builder.transformers)),
     )
     progress(1)
     return Recovered(
         grid,
         placed(sensors, meters, tree, builder),
-        uncertainty(grid, builder.parts, fit, hidden, voltmeters, recording.lacks_kvar.mean()),
+        uncertainty(grid, builder.parts, fit, hidden, voltmeters, series.lacks_kvar.mean()),
         statistics(sensors, meters, hidden, right),
         right,
         Calibration(wiring, None, corrections),
@@ -161,7 +159,7 @@ def _require_signs(flipped: Flags, metered: Flags) -> None:
         )
 
 
-def _own_errors(fit: Fit) -> Reals:
+def _own_errors(fit: TreeFit) -> Reals:
     """(2, meters). The standard deviation of each meter's own resistance, and that resistance."""
     spread = np.sqrt(fit.covariance_of(fit.tree.feeds[..., None] * [1.0, 0, 1, 0]).diagonal())
     return np.array([spread, fit.tree.matrix.diagonal().real])
@@ -209,14 +207,14 @@ def _ratings(
     return {lines[str(name).casefold()]: float(kva) for name, kva in pairs.items()}
 
 
-def _nominal_powers(recording: Recording, meters: Sequence[Meter], read: Phasors) -> Phasors:
+def _nominal_powers(series: MeterSeries, meters: Sequence[Meter], read: Phasors) -> Phasors:
     """A high demand of each meter, in MW and Mvar. Of a head meter, what the others leave."""
-    amps = recording.amps
+    amps = series.amps
     for k, meter in enumerate(meters):
         if meter.is_head:
             supplied = amps[:, list(meter.supplies)].sum(axis=1) * meter.share[0]
             amps[:, k] = np.nan_to_num(meter.sign * read[:, k] - supplied) / meter.share[0]
-    power = amps.conj() * recording.volts / 1e6
+    power = amps.conj() * series.volts / 1e6
     active = np.quantile(np.abs(power.real), 0.9, axis=0)
     drawn = power.real.clip(min=0).mean(axis=0).clip(min=1e-12)
     return active * (1 + 1j * (power.imag.mean(axis=0) / drawn).clip(-1, 1))

@@ -11,10 +11,11 @@ import numpy as np
 
 from gridinv.physics.arrays import Reals
 from gridinv.recovery.clustering import find_phases, grow_tree
-from gridinv.recovery.impedances import Fit, fit_impedances
-from gridinv.recovery.likelihood import Likelihood, Recording
-from gridinv.recovery.moves import Places, move_meters, price_places
+from gridinv.recovery.impedances import TreeFit, fit_impedances
+from gridinv.recovery.likelihood import Likelihood
+from gridinv.recovery.moves import Prices, move_meters, price_places
 from gridinv.recovery.records import Records
+from gridinv.recovery.series import MeterSeries
 from gridinv.recovery.transformers import parted, regrouped
 from gridinv.recovery.tree import Tree
 
@@ -23,12 +24,12 @@ _LEAST_GAIN = 2.0
 
 
 def search(
-    recording: Recording, records: Records, progress: Callable[[float], None]
-) -> tuple[Fit, Reals]:
+    series: MeterSeries, records: Records, progress: Callable[[float], None]
+) -> tuple[TreeFit, Reals]:
     """The fit, and each meter's probability of each phase of each line, (3, lines, meters)."""
     near = None
     for done in range(_ROUNDS):
-        likelihood = recording.likelihood(near, trusted=done == _ROUNDS - 1)
+        likelihood = series.likelihood(near, trusted=done == _ROUNDS - 1)
         step = _Round(likelihood, records)
         phases = find_phases(likelihood, near) if done < _PHASING_ROUNDS else []
         trees = [grow_tree(likelihood, phase, near) for phase in phases]
@@ -39,15 +40,14 @@ def search(
         fit = step.polished(fit)
         near = fit.tree
         progress((done + 1) / _ROUNDS)
-    fit = step.fit(parted(fit.tree, likelihood))
+    fit = step.fit(parted(fit.tree, likelihood, records))
     costs = step.places(fit.tree).cost
     odds = np.exp((costs.min(axis=(0, 1)) - costs) / 2)
-    return replace(fit, covariance=fit.covariance * recording.dispersion()), odds / odds.sum(
-        axis=(0, 1)
-    )
+    covariance = fit.covariance * series.dispersion()
+    return replace(fit, covariance=covariance), odds / odds.sum(axis=(0, 1))
 
 
-def _cost(fit: Fit) -> float:
+def _cost(fit: TreeFit) -> float:
     return fit.cost
 
 
@@ -55,15 +55,15 @@ class _Round:
     def __init__(self, likelihood: Likelihood, records: Records) -> None:
         self._likelihood, self._records = likelihood, records
 
-    def fit(self, tree: Tree, fitted: bool = False) -> Fit:
+    def fit(self, tree: Tree, fitted: bool = False) -> TreeFit:
         fit = fit_impedances(tree, self._likelihood, fitted)
         return replace(fit, cost=fit.cost + self._records.held(fit.tree).sum())
 
-    def places(self, tree: Tree) -> Places:
+    def places(self, tree: Tree) -> Prices:
         places, records = price_places(tree, self._likelihood), self._records
         return replace(places, cost=places.cost + records.costs(tree) - records.held(tree))
 
-    def in_sequence(self, fit: Fit) -> Fit:
+    def in_sequence(self, fit: TreeFit) -> TreeFit:
         """Try each source with two of its phases exchanged. Clustering cannot tell the two."""
         roots = fit.tree.roots[: fit.tree.meters]
         for own in (roots == root for root in np.unique(roots)):
@@ -74,14 +74,14 @@ class _Round:
                 fit = min(fit, self.fit(mirrored), key=_cost)
         return fit
 
-    def regrouped(self, fit: Fit) -> Fit:
-        phase, joined = regrouped(fit.tree, self._likelihood)
+    def regrouped(self, fit: TreeFit) -> TreeFit:
+        phase, joined = regrouped(fit.tree, self._likelihood, self._records)
         if not joined:
             return fit
         other = self.fit(grow_tree(self._likelihood, phase, fit.tree, joined))
         return min(fit, self.polished(self.in_sequence(other)), key=_cost)
 
-    def polished(self, fit: Fit) -> Fit:
+    def polished(self, fit: TreeFit) -> TreeFit:
         """Move all meters that gain by it; or, if together they lose, the one that gains most."""
         for _ in range(_MOST_SWEEPS):
             places = self.places(fit.tree)

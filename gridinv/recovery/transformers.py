@@ -11,6 +11,7 @@ import numpy as np
 from gridinv.physics.arrays import Flags, Indices
 from gridinv.recovery.impedances import JOINT_COST
 from gridinv.recovery.likelihood import Likelihood
+from gridinv.recovery.records import Records
 from gridinv.recovery.tree import SOURCE, Tree, coupling, real_form
 
 # A coupling of so many standard deviations is worth a trial.
@@ -20,7 +21,7 @@ _FIRST_CABLE_OHMS = 0.003
 _UNCOUPLED = 60.0
 
 
-def regrouped(tree: Tree, likelihood: Likelihood) -> tuple[Indices, list[Flags]]:
+def regrouped(tree: Tree, likelihood: Likelihood, records: Records) -> tuple[Indices, list[Flags]]:
     """Group the transformers' phases afresh, the most clearly coupled pair first.
 
     Returns:
@@ -29,6 +30,7 @@ def regrouped(tree: Tree, likelihood: Likelihood) -> tuple[Indices, list[Flags]]
     transformer, phase = tree.transformers[: tree.meters], tree.phase.copy()
     label = 3 * transformer + phase
     groups = [np.flatnonzero(label == k) for k in np.unique(label) if (label == k).sum() > 1]
+    recorded = np.unique(np.append("", records.transformer), return_inverse=True)[1][1:]
     depth = tree.paths @ tree.ohms.sum(axis=1).real
     reach = depth[tree.parent[: tree.meters]] - depth[transformer] + _FIRST_CABLE_OHMS
     descent, a, scores = likelihood.descent(tree.matrix), real_form(tree.matrix), {}
@@ -40,6 +42,8 @@ def regrouped(tree: Tree, likelihood: Likelihood) -> tuple[Indices, list[Flags]]
         fitted = a[cells] * across * (transformer[own[0]] == transformer[own[-1]])
         pull = np.vdot(neutral, descent[cells]) + np.vdot(bend, fitted)
         scores[i, j] = pull / np.sqrt(max(np.vdot(neutral, bend), 1e-30))
+        names = [np.median(recorded[groups[k]]) for k in (i, j)]
+        scores[i, j] += 2 * _WORTH_TRYING * (names[0] == names[1] > 0)
     bank = {k: [k] for k in range(len(groups))}
     for i, j in sorted(scores, key=lambda pair: -scores[pair]):
         if scores[i, j] > _WORTH_TRYING and j not in bank[i] and len(bank[i] + bank[j]) <= 3:
@@ -53,11 +57,11 @@ def regrouped(tree: Tree, likelihood: Likelihood) -> tuple[Indices, list[Flags]]
     return phase, joined
 
 
-def parted(tree: Tree, likelihood: Likelihood) -> Tree:
+def parted(tree: Tree, likelihood: Likelihood, records: Records) -> Tree:
     """Make single-phase transformers of those whose phases show no sign of belonging together.
 
     Three of like size on different phases fit as well as one with no neutral impedance. The signs
-    are a coupling through the neutral, and many lines that are alike on all phases.
+    are a coupling through the neutral, many lines that are alike on all phases, and the records.
     """
     own, several = tree.transformers, tree.phases.sum(axis=1) - 1
     descent, apart = likelihood.descent(tree.matrix), np.zeros(len(own), dtype=bool)
@@ -68,6 +72,9 @@ def parted(tree: Tree, likelihood: Likelihood) -> Tree:
         across = np.outer(fed, fed) & (tree.phase[:, None] != tree.phase)
         change = -real_form(across * coupling(below, tree.phase, tree.phase))
         cost = np.vdot(change, likelihood.curvature(change) - 2 * descent)
-        if cost + JOINT_COST * several[own == line].sum() < _UNCOUPLED:
+        cost += JOINT_COST * several[own == line].sum()
+        if cost < _UNCOUPLED and (records.transformer != "").any():
+            cost += (records.held(tree.by_phase(own == line)) - records.held(tree)).sum()
+        if cost < _UNCOUPLED:
             apart |= own == line
     return tree.by_phase(apart)

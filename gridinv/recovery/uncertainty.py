@@ -11,7 +11,7 @@ from gridinv.physics.parameters import Places
 from gridinv.priors.tolerances import Uncertainty
 from gridinv.recovery.grid import Part
 from gridinv.recovery.hidden import Hidden
-from gridinv.recovery.impedances import Fit
+from gridinv.recovery.impedances import TreeFit
 from gridinv.recovery.meters import BASE_V
 
 # The errors of a line's R and X that the fit cannot show: its phases differ from one another.
@@ -26,7 +26,12 @@ _FAINT = 1e-4
 
 
 def uncertainty(
-    grid: Grid, parts: Sequence[Part], fit: Fit, hidden: Hidden, voltmeters: Flags, no_kvar: float
+    grid: Grid,
+    parts: Sequence[Part],
+    fit: TreeFit,
+    hidden: Hidden,
+    voltmeters: Flags,
+    no_kvar: float,
 ) -> Uncertainty:
     """Of the impedances, the sources' unbalance and the voltmeters' gains.
 
@@ -47,7 +52,7 @@ def uncertainty(
     return Uncertainty(factor, np.zeros((factor.shape[1], 0)))
 
 
-def _impedances(parts: Sequence[Part], fit: Fit, no_kvar: float) -> Reals:
+def _impedances(parts: Sequence[Part], fit: TreeFit, no_kvar: float) -> Reals:
     """A factor of the covariance of the logarithms of each branch's R, and then of its X."""
     line, ohms, weights = map(np.array, zip(*parts, strict=True))
     count = len(parts)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gridinv.recovery.impedances import JOINT_COST, fit_impedances
-from gridinv.recovery.likelihood import Likelihood, Snapshot
+from gridinv.recovery.likelihood import Likelihood, SunResponse
 from gridinv.recovery.moves import move_meters, price_places
 from gridinv.recovery.tree import SOURCE, TURNS, Tree, real_form
 
@@ -22,9 +22,14 @@ def likelihood_of(tree, rng, precision):
     """Of readings with no noise."""
     c, root = rng.normal(size=(200, 2 * METERS)), rng.normal(size=(METERS, 2 * METERS))
     weight, scatter = precision * root @ root.T, c.T @ c
-    nothing = Snapshot(np.zeros(METERS), np.zeros(METERS, complex), weight)
+    nothing = SunResponse(np.zeros(METERS), np.zeros(METERS, complex), weight)
     pull = weight @ real_form(tree.matrix) @ scatter
     return Likelihood(weight, scatter, np.zeros((METERS, 2, 2)), pull, nothing)
+
+
+def cost(likelihood, tree):
+    a = real_form(tree.matrix)
+    return np.vdot(a, likelihood.weight @ a @ likelihood.scatter - 2 * likelihood.pull)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -62,7 +67,7 @@ def test_a_moves_price_is_its_change_in_cost(seed):
         best = places.cost[..., meter].argmin()
         inside = 0 < places.along[..., meter].flat[best] < 1
         moved = move_meters(tree, places, np.array([meter]))
-        change = likelihood.cost(moved.matrix) - likelihood.cost(tree.matrix)
+        change = cost(likelihood, moved) - cost(likelihood, tree)
         if best % len(tree.parent) != meter:
             assert places.cost[..., meter].flat[best] == pytest.approx(
                 change + JOINT_COST * inside, abs=1e-6

@@ -176,6 +176,13 @@ def test_two_transformers_in_one_export_are_told_apart():
     assert one_phase.missed(grid, {"xh3": 7.0}) < 0.15
 
 
+def test_a_record_keeps_a_few_homes_on_one_transformer():
+    history = record(street(9, seed=1).script(), days=4)
+    assert len(set(transformers_of(history.recover().grid).values())) == 3
+    grid = history.recover(transformers=dict.fromkeys(history.homes, "T4")).grid
+    assert set(transformers_of(grid).values()) == {"T4"}
+
+
 def split_phase():
     commands = ["Clear", "New Circuit.pole basekv=12.47 bus1=mv mvasc3=50 mvasc1=50"]
     for k, kva in enumerate((25, 25, 50)):

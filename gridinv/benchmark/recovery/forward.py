@@ -29,7 +29,7 @@ from gridinv.recovery import recover
 from gridinv.recovery.bursts import Trends
 
 _ALL, _UNMETERED, _REGULATED = "all metered", "a fifth unmetered", "a regulator"
-_STEPS, _TAP_PU = 800, 0.00625
+_STEPS, _TAP_PU = 600, 0.00625
 _LEFT_OUT = 3  # every third day
 _NETWORK = "the recovered network"
 
@@ -111,10 +111,15 @@ class _Fitter:
         errors = self.bursts(self.volts - predicted)[~self.kept]
         return float(np.sqrt(np.mean(errors[self._read[~self.kept]] ** 2)))
 
-    def best(self, choices: list[Learner], x: Reals, volts: Reals) -> tuple[Predictor, float]:
-        """The best on the days left out, fitted again to all days, and its error on those."""
+    def best(self, choices: list[Learner], x: Reals, volts: Reals) -> tuple[Learner, float]:
+        """The best on the days left out, and its error on those."""
         errors = [self.left_out(own(x[self.kept], volts[self.kept])(x)) for own in choices]
-        return choices[int(np.nanargmin(errors))](x, volts), float(np.nanmin(errors))
+        return choices[int(np.nanargmin(errors))], float(np.nanmin(errors))
+
+    def fitted(self, choices: list[Learner], x: Reals, volts: Reals) -> tuple[Predictor, float]:
+        """The same, fitted again to all days."""
+        learner, error = self.best(choices, x, volts)
+        return learner(x, volts), error
 
     def around(self, baseline: Reals) -> Reals:
         """Volts with the bursts that were read, and the trends of a baseline."""
@@ -127,15 +132,15 @@ def _methods(case: _Case, steps: int) -> dict[str, tuple[Predictor, float]]:
     fitter, choices = _Fitter(values, times), learners.settings(steps)
     x, network = fitter.powers, _recovered(case, values, times)
     draft = _recovered(case, values[fitter.kept], times[fitter.kept])(x)
-    ridge = fitter.best(choices["ridge"], fitter.bursts(x), fitter.bursts(fitter.volts))
+    ridge = fitter.fitted(choices["ridge"], fitter.bursts(x), fitter.bursts(fitter.volts))
     volts = fitter.around(ridge[0](x))
-    _, error = fitter.best(choices["DipDNN"], draft, fitter.around(draft))
-    correct, _ = fitter.best(choices["DipDNN"], network(x), fitter.around(network(x)))
+    learner, error = fitter.best(choices["DipDNN"], draft, fitter.around(draft))
+    correct = learner(network(x), fitter.around(network(x)))
     return {
         _NETWORK: (network, fitter.left_out(draft)),
         "DipDNN around it": (lambda powers: correct(network(powers)), error),
-        "DipDNN alone": fitter.best(choices["DipDNN"], x, volts),
-        "a plain network": fitter.best(choices["plain"], x, volts),
+        "DipDNN alone": fitter.fitted(choices["DipDNN"], x, volts),
+        "a plain network": fitter.fitted(choices["plain"], x, volts),
         "a ridge": ridge,
     }
 
