@@ -226,15 +226,24 @@ class _Problem:
         return at_zero + share * np.nan_to_num(to_zero, posinf=0)[:, None].astype(np.float32), share
 
     def _gains(self, rows: Indices, envelopes: Reals, sets: Flags) -> Reals:
-        """The worst rise by the power flow, over that by the slopes. Infinite with no solution."""
+        """The worst rise by the power flow, over that by the slopes.
+
+        It is infinite with no solution, or if a limit breaks that the slopes did not foresee, as
+        when a regulator moves.
+        """
+        excess = self._constraints.excess
+        sound, broken = excess(self._at_zero[:, rows]).max(0) <= 0, np.zeros(len(rows), bool)
         baseline, cases = self._baseline, self._cases.take(rows)
         by_flow, by_slopes = np.full((2, len(rows), len(self._of)), -np.inf)
         for used in sets:
             power = self._sign * envelopes * used @ baseline.shares
-            values = self._values(self._flow(baseline.flows.add(cases, power)))
+            values = self._values(w := self._flow(baseline.flows.add(cases, power)))
+            foreseen = ((values > self._bound) & (envelopes @ self._pushing.T > 0)).any(1)
+            broken |= ((excess(w).max(0) > NOTICEABLE) & sound).any(1) & ~foreseen
             by_flow = np.maximum(by_flow, values - self._base[rows])
             by_slopes = np.maximum(by_slopes, envelopes * used @ self._slopes.T)
         gains = 1 + (by_flow - by_slopes) / np.fmax(envelopes @ self._pushing.T, 1e-9)
+        gains[broken] = np.inf
         return np.nan_to_num(gains, nan=1, posinf=np.inf).clip(min=1e-3)
 
     def solve(self, share: Share, risk: float) -> Reals:

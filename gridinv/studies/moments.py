@@ -62,7 +62,8 @@ class Voltages:
         The draws give only what the change adds, so no change leaves the error bars as they were.
         """
         before, after = self._variances[:, int(angle), :, columns]
-        variance = np.fmax(after + np.nan_to_num(stated**2 - before), after / 2)
+        least = np.fmin(after / 2, stated**2)
+        variance = np.fmax(after + np.nan_to_num(stated**2 - before), least)
         return np.where(np.isnan(self.mean[:, columns]), np.nan, np.sqrt(variance))
 
 

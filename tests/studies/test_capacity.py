@@ -182,3 +182,11 @@ def test_a_trackers_snapshot_has_envelopes(ring):
 def test_a_wrong_request_is_named(ring, study, options, words):
     with pytest.raises(OptionError, match=words):
         getattr(ring.result, study)(["farm"], **options)
+
+
+def test_envelopes_from_a_forecast_are_smaller_than_from_readings(town):
+    ahead, now = (
+        result.envelopes(["h11", "h12"], limits=(0.8, 1.12)).h12
+        for result in (town.models[0].estimate(None, profiles=town.exact.load_p_mw), town.exact)
+    )
+    assert (ahead / now).between(0.3, 1).all()
