@@ -92,13 +92,13 @@ def trained_by_command(
     history.to_csv(folder / "history.csv", float_format="%.7g")
     given = {
         "--grid": grid.resolve(),
-        "--sensors": "sensors.csv",
-        "--history": "history.csv",
-        "--corrections": "corrections.csv",
-        "--save-grid": "corrected.dss",
+        "--sensors": folder / "sensors.csv",
+        "--history": folder / "history.csv",
+        "--corrections": folder / "corrections.csv",
+        "--save-grid": folder / "corrected.dss",
         "--seed": options.seed,
         "--device": options.device,
-        "-o": "model.safetensors",
+        "-o": folder / "model.safetensors",
     }
     words = (str(word) for own in given.items() for word in own)
     cost = run_gridinv(folder, "train", *words, threads=1)
