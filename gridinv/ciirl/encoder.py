@@ -11,6 +11,7 @@ those, each reading bears only on its own neighbourhood.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -209,6 +210,26 @@ class Observed:
 
     def fill(self, r: Tensor) -> Tensor:
         return r if self._gaps is None else self._gaps.fill(r)
+
+    def pull(self, r: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The settings' pull, and the map from settings t to r − t T with its gaps filled."""
+        marginal, gaps = self._marginal, self._gaps
+        if gaps is None:
+            return r @ marginal.pull, lambda t: torch.addmm(r, t, marginal.by_setting, alpha=-1)
+        r, u = gaps.pull_on(r)
+
+        def rest(t: Tensor) -> Tensor:
+            moved = torch.addmm(r, t, marginal.by_setting, alpha=-1)
+            return gaps.relieved(moved, u - times(t.double(), self._lost.mT))
+
+        return r @ marginal.pull - times(u, self._lost).to(r.dtype), rest
+
+    def unmoved(self, noise: Tensor, t: Tensor) -> Tensor:
+        """What E[noise] would be with the settings at 0, and not at t."""
+        noise = torch.addmm(noise, t, self._marginal.pull.T)
+        if self._gaps is None:
+            return noise
+        return noise - self._gaps.relief(times(t.double(), self._lost.mT)).to(t.dtype)
 
     def variance(self, encoder: Encoder, setting_variance: Tensor) -> Tensor:
         """The variance of the targets."""

@@ -11,7 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gridinv.ciirl.triangles import inverse_root, log_det, solve, times
+from gridinv.ciirl.triangles import inverse_root, times
+
+# The precision that an unused slot is given, so that it adds next to no variance.
+_UNUSED = 1e12
 
 
 class Pattern(NamedTuple):
@@ -34,26 +37,36 @@ class Gaps:
     """
 
     def __init__(self, precision: Tensor, readings: Tensor, pattern: Pattern) -> None:
-        numbers = torch.arange(len(precision), dtype=torch.float64, device=precision.device)
+        numbers = torch.arange(len(precision), dtype=readings.dtype, device=precision.device)
         self._missing = (readings[:1] if pattern.shared else readings).isnan()
-        missing, slots = self._missing.double(), numbers[: pattern.most]
+        missing, slots = self._missing.to(readings.dtype), numbers[: pattern.most]
         rank = missing.cumsum(1)
-        self._select = torch.eq((rank * missing)[:, None, :], slots[:, None] + 1).double()
-        self._index = index = (self._select * numbers).sum(2).long()
+        self._select = torch.eq((rank * missing)[:, None, :], slots[:, None] + 1).to(readings.dtype)
+        self._index = index = (self._select @ numbers[:, None])[:, :, 0].long()
         real = (rank[:, -1:] > slots).double()
         self._rows = torch.embedding(precision, index)
         block = torch.take(precision, (index * len(precision))[:, :, None] + index[:, None, :])
-        root = inverse_root(
-            block * real[:, :, None] * real[:, None, :] + torch.diag_embed(1 - real)
-        )
-        self._root = root * real[:, None, :]
-        self.count, self.log_det = rank[:, -1].to(readings.dtype), log_det(root)
+        unused = torch.diag_embed(_UNUSED * (1 - real))
+        self._root = inverse_root(block * real[:, :, None] * real[:, None, :] + unused)
+        self.count = rank[:, -1]
+        self.log_det = -2 * (self._root.diagonal(dim1=1, dim2=2).log() * real).sum(1)
 
     def fill(self, r: Tensor) -> Tensor:
         """r with each missing entry replaced by its conditional mean."""
+        return self.relieved(*self.pull_on(r))
+
+    def pull_on(self, r: Tensor) -> tuple[Tensor, Tensor]:
+        """r with 0 in its gaps, and u = R (W r)_M in float64, where RᵀR = (W_MM)⁻¹."""
         r = r.masked_fill(self._missing, 0)
-        mean = solve(times(r.double(), self._rows.mT), self._root)
-        return r - times(mean, self._select).to(r.dtype)
+        return r, times(times(r.double(), self._rows.mT), self._root.mT)
+
+    def relieved(self, r: Tensor, u: Tensor) -> Tensor:
+        """r with its gaps moved by what takes away the pull u."""
+        return r - times(times(u, self._root).to(r.dtype), self._select)
+
+    def relief(self, u: Tensor) -> Tensor:
+        """What that move takes off W r."""
+        return times(times(u, self._root), self._rows)
 
     def factor(self, gain: Tensor) -> Tensor:
         """F (samples, gaps, outputs) such that FᵀF is the covariance that r @ gain gains."""

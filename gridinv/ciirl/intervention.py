@@ -81,14 +81,14 @@ def intervene(
     elif encoder.tails:
         plain = ~encoder.tails.any_burst(r) & plain
     for k in range(relaxed + whole):
-        pull = observed.fill(r) @ encoder.pull
+        pull, rest_after = observed.pull(r)
         if k < relaxed:
             t = solve(pull, curvature.root)
         else:
             probability, log_sum = settings(pull, curvature, exact and not given)
             probability = given[1] if given else probability
             t, t_variance = settings.moments(probability)
-        rest = observed.fill(torch.addmm(r, t, encoder.by_setting, alpha=-1))
+        rest = rest_after(t)
         noise, causes = encoder.encode(rest, t)
         causes = causes + burst_causes if tails else causes
         if k < relaxed + whole - 1:
@@ -123,10 +123,7 @@ def intervene(
     fits = (lenient < _limit(observed.count)) & (unexplained < _limit(freedom)) & (excess < 0)
     if len(settings):
         # A setting may have moved only to meet a bad reading half way, and so hides which it is.
-        if pattern.most:
-            unmoved = observed.fill(r + correction) @ encoder.weight
-        else:
-            unmoved = torch.addmm(noise, t, encoder.pull.T)
+        unmoved = observed.unmoved(noise, t)
         odds = torch.addcdiv(encoder.meter_doubt, unmoved.detach().square(), variance, value=0.5)
         other, suspect = odds.max(1)
         other = other - log_sum
@@ -194,9 +191,8 @@ def linear_evidence(
         Three columns: the log evidence, what rejecting one reading would add, and that reading.
     """
     observed = Observed(marginal, readings, pattern)
-    r = observed.fill(readings - marginal.centre)
-    t = solve(r @ marginal.pull, observed.curvature.root)
-    rest = observed.fill(r - t @ marginal.by_setting)
+    pull, rest_after = observed.pull(readings - marginal.centre)
+    rest = rest_after(t := solve(pull, observed.curvature.root))
     noise = rest @ marginal.weight
     misfit = (noise * rest).sum(1) + (t / marginal.settings.relaxed_spread).square().sum(1)
     relief, outlier = (marginal.doubt + 0.5 * noise.square() / observed.noise_variance(True)).max(1)

@@ -196,7 +196,7 @@ def _matmul(x: Any, y: Any, bias: Any = None) -> Array:
             bias = bias[(None,) * (2 - len(bias.shape))].swapaxes(-1, -2)
         return _matmul(y.swapaxes(-1, -2), x.swapaxes(-1, -2), bias).swapaxes(-1, -2)
     if isinstance(y, Array) or np.prod(y.shape[:-2]) != 1:
-        total = _vecdot(x[..., None, :], y.swapaxes(-1, -2)[..., None, :, :])
+        total = _product(x, y.swapaxes(-1, -2))
         return total if bias is None else total + bias
     matrix, rows = y.reshape(y.shape[-2:]), x.ids[(None,) * (y.ndim - x.ids.ndim)]
     is_row = isinstance(bias, np.ndarray) and bias.shape[-1:] == (bias.size,) == matrix.shape[1:]
@@ -205,6 +205,16 @@ def _matmul(x: Any, y: Any, bias: Any = None) -> Array:
         matrix, bias = np.vstack([matrix, bias.ravel()]), None
     total = x.like(x.tape.product(rows, matrix))
     return total if bias is None else total + bias
+
+
+def _product(x: Array, columns: Any) -> Array:
+    """x @ columnsᵀ. If x is lower triangular, its zeros cost nothing."""
+    height, width = x.shape[-2:]
+    above = x.ids[..., ~np.tri(height, width, dtype=bool)]
+    if height != width or height < 2 or (above != x.lift(0)).any():
+        return _vecdot(x[..., None, :], columns[..., None, :, :])
+    rows = (_vecdot(x[..., k : k + 1, : k + 1], columns[..., : k + 1]) for k in range(height))
+    return x.like(np.stack([row.ids for row in rows], axis=-2))
 
 
 def _addmm(bias: Any, x: Any, y: Any, /, *, alpha: float = 1) -> Array:
