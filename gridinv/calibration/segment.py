@@ -83,6 +83,10 @@ class Segment:
         columns: (sensors, checks). What one unit of each reading adds to the residuals.
         root: (causes, checks): the latent inputs, the sources' unbalance, and the noise that
             voltmeters share.
+        unexplained: Rows for the patterns in the residuals that none of those gives.
+        persistent, own_noise: The variance of each check's noise that lasts; and that of each
+            sensor's, but for what is louder than a meter should be.
+        white: Whether no noise lasts more than by chance.
     """
 
     def __init__(self, state: int, rows: Indices, total: int, unbalance: Reals) -> None:

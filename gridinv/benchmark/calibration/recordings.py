@@ -22,7 +22,8 @@ from gridinv.physics.arrays import Reals
 from gridinv.physics.sensors import Locator
 from gridinv.validation.blanking import blanked, pooled
 
-_OVER_RIDGE, _SITE_PU, _COVERED, _UNTRUSTED = 1.25, 0.0015, 90, 5
+_OVER_RIDGE, _SITE_PU, _COVERED, _UNTRUSTED = 1.0, 0.0015, 90, 3
+_MOST_COVERED = 98
 _TRAINING_S, _TRAINING_GB = 180, 3
 _WRONG_RATIO = 0.02
 _ABSENT_PU = 0.5  # a voltmeter that reads less is not there
@@ -195,7 +196,7 @@ def _cells(
         "error, 1e-4 pu": 1e4 * total["error_pu"],
         "ridge, 1e-4 pu": 1e4 * total["regression_pu"],
         "× ridge": barred(total["error_pu"] / total["regression_pu"], most=over_ridge),
-        "in ±2σ, %": barred(100 * total["coverage"], least=covered),
+        "in ±2σ, %": barred(100 * total["coverage"], covered, covered and _MOST_COVERED),
         "suspect or failed, %": barred(100 * total["untrusted"], most=untrusted),
     }
 
