@@ -9,7 +9,7 @@ from gridinv.inference.screening import Reason
 from gridinv.physics.arrays import Indices, Reals
 from gridinv.physics.topology import Topology
 from gridinv.priors import rates
-from gridinv.priors.loads import LoadPrior
+from gridinv.priors.loads import MISFILED, LoadPrior
 from gridinv.priors.rates import Rate
 
 
@@ -54,7 +54,7 @@ class Hypothesis:
     Attributes:
         topology: None for any of the trained ones, which the engine weighs by itself.
         switchings: The rate of each change that leads to it.
-        load_priors: In place of the model's, for loads that the file says little of.
+        load_priors: In place of the model's, for loads that those do not cover.
         free: The controls that the method holds have moved.
         lines: One of these branches is far from its filed impedance.
         bursts: Held values and intervals' means are far from the loads of the moment.
@@ -82,6 +82,11 @@ class Hypothesis:
         return replace(self, faults=faults)
 
     @property
+    def misfiled(self) -> bool:
+        """The file says next to nothing about the loads' sizes."""
+        return any(own.name == MISFILED for own in self.load_priors)
+
+    @property
     def faulty_sensors(self) -> list[int]:
         return [k for fault in self.faults for k in fault.sensors]
 
@@ -94,7 +99,7 @@ class Hypothesis:
         """All but those of the topology. `controls` is the rate of `free`."""
         found: dict[object, Rate] = {fault: fault.rate for fault in self.faults}
         for name, rate in (
-            ("load_priors", rates.MISFILED_LOADS),
+            ("load_priors", rates.MISFILED_LOADS if self.misfiled else rates.NEW_LOADS),
             ("free", controls),
             ("lines", rates.WRONG_LINE),
             ("bursts", rates.INTERVAL_BURST),

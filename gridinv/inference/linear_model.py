@@ -192,7 +192,7 @@ class LinearModel:
         yield self.follow(causes[0]), 0 * noise
         yield self.follow(causes[1]), noise
         if len(self._faint):
-            faint = normals(len(self._faint), n, seed, "growth") @ self._faint
+            faint = normals(len(self._faint), n, seed, "growth").astype(complex) @ self._faint
             yield self._with_stamps(faint), 0 * noise
 
     def random_errors(self, n: int, seed: int) -> Reals:

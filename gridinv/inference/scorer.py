@@ -239,7 +239,7 @@ class Scorer:
         params, observed = self.params, self.observed
         batch = self.batch if len(rows) == len(self.rows) else self.batch.take(rows)
         values, added, extra = batch.values, batch.added_std, np.zeros(len(rows))
-        if hypothesis.load_priors and observed.wild is not None:
+        if hypothesis.misfiled and observed.wild is not None:
             values = np.fmax(values, observed.wild[rows])
             extra += rates.OUT_OF_RANGE.cost * (~np.isnan(observed.wild[rows])).sum(1)
         for fault in hypothesis.faults:

@@ -39,7 +39,7 @@ def record(
             continue
         for fault in hypothesis.faults:
             faults[fault] = faults.get(fault, leads) | leads
-        if hypothesis.load_priors:
+        if hypothesis.misfiled:
             _misfiled(scorer, average, np.flatnonzero(leads), screened)
         if hypothesis.noisy:
             screened.doubt(leads, Cause.COLUMNS)

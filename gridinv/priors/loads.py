@@ -102,6 +102,11 @@ def misfiled_load_priors(grid: Grid) -> tuple[LoadPrior, ...]:
     return tuple(_load_prior(grid, shape) for shape in shapes)
 
 
+def new_load_prior(grid: Grid) -> LoadPrior:
+    """With chargers and solar that the file does not list."""
+    return _load_prior(grid, next(own for own in _SHAPES if own.name == "solar and charging"))
+
+
 def broad_load_prior(grid: Grid) -> LoadPrior:
     """One regime for every ordinary day: the pseudo-measurements of `--method wls`."""
     return _load_prior(grid, _Shape("any load", 1, (0.6, 0.35, 0.3), (0, 0.1, 0.2), 0.12))

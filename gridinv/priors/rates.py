@@ -48,6 +48,8 @@ IDLE_HOUSE = Rate(0.08, _HOURS)
 """A house draws nothing. A larger load is idle more seldom."""
 REVERSED_FLOW = Rate(0.02, FOR_GOOD)
 """Plant or a cable's charging turns a flow against its prior throughout."""
+NEW_LOADS = Rate(0.1, _HOURS)
+"""Chargers or unlisted solar put the loads outside the one prior of wls."""
 MISFILED_LOADS = Rate(3e-4, FOR_GOOD)
 """The grid file says next to nothing about the loads' sizes."""
 PROFILE_HOLDS = Rate(0.75, _HOURS)

@@ -11,7 +11,7 @@ from gridinv.inference.hypotheses import Candidate
 from gridinv.inference.scorer import Scorer
 from gridinv.inference.screening import FEWEST_JUDGED
 from gridinv.physics.arrays import Flags
-from gridinv.priors.loads import LoadPrior, misfiled_load_priors
+from gridinv.priors.loads import LoadPrior, misfiled_load_priors, new_load_prior
 from gridinv.trained.parameters import ModelParameters
 
 
@@ -23,6 +23,10 @@ class LoadProposer:
     def _misfiled(self) -> tuple[LoadPrior, ...]:
         return misfiled_load_priors(self._params.grid)
 
+    @cached_property
+    def _new(self) -> tuple[LoadPrior, ...]:
+        return (new_load_prior(self._params.grid),)
+
     def __call__(self, scorer: Scorer) -> Iterator[Candidate]:
         faulty, added = scorer.of_leader("faulty"), scorer.batch.added_std
         if added is not None:
@@ -30,6 +34,11 @@ class LoadProposer:
                 if not parent.bursts:
                     yield Candidate(replace(parent, bursts=True), rows, parent)
         flows = scorer.observed.sensors.flows
+        if self._params.method == "wls":  # the learned methods have this prior among their own
+            strained = np.flatnonzero(scorer.lasting(_several_disagree(scorer, flows, least=1)))
+            for parent, start, rows in scorer.leaders("new loads", strained):
+                if not parent.load_priors:
+                    yield Candidate(replace(parent, topology=start, load_priors=self._new), rows)
         many = _several_disagree(scorer, flows)
         if scorer.observed.wild is not None:
             many |= (~np.isnan(scorer.observed.wild)).sum(1) + faulty > 1
@@ -39,7 +48,7 @@ class LoadProposer:
             afresh = replace(
                 parent, switchings=(), faults=frozenset(), topology=scorer.topologies[0]
             )
-            for own in {replace(parent, topology=start), afresh} if not parent.load_priors else ():
+            for own in {replace(parent, topology=start), afresh} if not parent.misfiled else ():
                 for priors in [(one,) for one in self._misfiled] if classical else [self._misfiled]:
                     yield Candidate(replace(own, load_priors=priors), rows)
         if len(scorer.rows) < FEWEST_JUDGED or not scorer.observed.in_order:
@@ -51,12 +60,12 @@ class LoadProposer:
                 yield Candidate(replace(parent, noisy=noisy), rows, parent)
 
 
-def _several_disagree(scorer: Scorer, group: Flags) -> Flags:
-    """The snapshots whose leader does not fit, or has set aside more than one of a group."""
+def _several_disagree(scorer: Scorer, group: Flags, least: int = 2) -> Flags:
+    """The snapshots whose leader does not fit, or has set aside so many of a group."""
     several = np.zeros(len(scorer.rows), dtype=bool)
     wanted = scorer.of_leader("faulty") | (scorer.leader > 0)
     for entry, rows, answer in scorer.answers(np.flatnonzero(wanted)):
         count = np.bincount(answer.rejected[0], group[answer.rejected[1]], len(rows))
         lasting = group[entry.hypothesis.left_out].sum()
-        several[rows] = ~answer.fits | (count + lasting > 1)
+        several[rows] = ~answer.fits | (count + lasting >= least)
     return several
