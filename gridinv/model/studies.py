@@ -162,7 +162,7 @@ class Studies:
         from gridinv.adapters.snapshot import write_snapshot
         from gridinv.studies.snapshot import solved_case
 
-        row = row_at(self.time, time)
+        row = row_at(self.time, time, exact=True)
         if not self.basis.solved[row]:
             raise OptionError(f"The snapshot at {self.time[row]} has no estimate. Choose another.")
         case = solved_case(self.basis, row, self.estimate.params)

@@ -84,8 +84,7 @@ class WhatIfResult(Result):
         nodes = sparse.eye_array(len(grid.nodes), format="csr")[grid.shown]
         voltages = Voltages(study, sparse.vstack([nodes, across_loads(grid)], format="csr"))
         own = {field.name: getattr(before.estimate, field.name) for field in fields(Estimate)}
-        lost = study.basis.solved & ~study.solved
-        own["cause"] = np.where(lost, Cause.DIVERGED, own["cause"]).astype(np.int8)
+        own["cause"] = np.where(study.collapsed, Cause.DIVERGED, own["cause"]).astype(np.int8)
         estimate = _Edited(**own, study=study, voltages=voltages, before=before.estimate)
         super().__init__(estimate, before.time)
 
@@ -111,7 +110,7 @@ class WhatIfResult(Result):
             self._study,
             ["This is a what-if: these voltages and flows were not measured."],
         )
-        if (lost := study.basis.solved & ~study.solved).any():
+        if (lost := study.collapsed).any():
             notes.append(
                 f"The power flow has no solution at {listing(self.time[lost], 3)}: the grid cannot "
                 "carry that power. Those snapshots are failed."

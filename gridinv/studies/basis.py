@@ -34,6 +34,7 @@ class Basis(Protocol):
     """An estimate, or a what-if on one. `rows` are snapshots that are `solved`, in any order.
 
     Attributes:
+        collapsed: The snapshots in which a what-if has no solution.
         topologies: The switching states met so far. Draws can add to them.
     """
 
@@ -41,6 +42,7 @@ class Basis(Protocol):
     time: pd.Index
     solved: Flags
     trusted: Flags
+    collapsed: Flags
     topologies: list[Topology]
 
     def mean(self, rows: Indices) -> States: ...
@@ -67,6 +69,7 @@ class Estimated:
     def __init__(self, estimate: Estimate, time: pd.Index) -> None:
         self.grid, self.time = estimate.params.grid, time
         self.solved, self.trusted = estimate.status < FAILED, estimate.status < SUSPECT
+        self.collapsed = np.zeros(len(time), bool)
         self.topologies: list[Topology] = []
         self._estimate, self._size = estimate, Variables(self.grid).size
         self._draw_errors: dict[int, Callable[[], Reals]] = {}

@@ -63,7 +63,10 @@ def hosting_capacity(
     snapshot = np.full(len(places), np.argmax(shares > 0))
     remarks = np.full(len(places), "", dtype=object)
     notes = periods.notes
-    if len(periods.snapshot):
+    if (collapsed := basis.collapsed & (shares > 0)).any():
+        table["limit"], snapshot[:], notes = "no solution", collapsed.argmax(), []
+        remarks[:] = "this limit is broken already"
+    elif len(periods.snapshot):
         baseline = Baseline(basis, periods.estimated, places, limits, draws, inverter)
         study = _Study(baseline, periods, sign * shares[periods.snapshot], inverter, risk)
         found, period, held = study.best(lambda done: advance(0.1 + 0.6 * done))

@@ -93,7 +93,10 @@ def _most(basis: Basis, places: list[Place], most_mw: Any) -> Reals:
         given = dict(zip(found, named.values(), strict=True))
     if absent := [place for place in places if place not in given]:
         raise OptionError(f"most_mw has no value for {listing(absent)}. Give one for each.")
-    most = [over_time(given[place], basis.time, f"The most for {place}") for place in places]
+    most = [
+        over_time(given[place], basis.time, f"The most for {place}", _UNLIMITED_MW)
+        for place in places
+    ]
     if np.min(most) < 0:
         raise OptionError(
             "The most that a customer may have cannot be negative, in either direction."

@@ -49,10 +49,12 @@ class Cases(NamedTuple):
 
 
 class Solved(NamedTuple):
-    """Attributes:
-    v: The node voltages, anchored to the estimate. NaN where there is no solution,
-    x: as is the power flow's own solution.
-    y: The inputs, with the power in fact drawn and the positions that the controls settled on.
+    """Solved cases, a row each. `v` and `x` are NaN where there is no solution.
+
+    Attributes:
+        v: The node voltages, anchored to the estimate.
+        x: The power flow's own solution.
+        y: The inputs, with the power in fact drawn and the positions that the controls settled on.
     """
 
     v: Phasors

@@ -28,9 +28,11 @@ class VoltVar(VoltageResponse):
 
 @dataclass(frozen=True)
 class Inverter:
-    """Attributes:
-    absorbs: The Mvar drawn with each MW, in either direction.
-    curve: Pairs of a voltage in pu and the Mvar fed for each MW of rating, or none.
+    """How new plant or load sets its reactive power.
+
+    Attributes:
+        absorbs: The Mvar drawn with each MW, in either direction.
+        curve: Pairs of a voltage in pu and the Mvar fed for each MW of rating, or none.
     """
 
     absorbs: float = 0.0

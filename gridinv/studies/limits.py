@@ -23,7 +23,7 @@ DEAD_PU = 0.05
 NOTICEABLE = 1e-3
 """Power that moves a voltage or a current by less than this share has no bearing on its limit."""
 _USUAL_PU = (0.95, 1.05)
-# A limit above this was meant in volts or per cent.
+# An upper limit above this, or below its inverse, was meant in another unit.
 _HIGHEST_PU = 2.0
 # Limits in volts belong to the connections whose nominal voltage is within this factor of theirs.
 _SAME_LEVEL = 1.25
@@ -52,8 +52,10 @@ def read_limits(limits: Any) -> tuple[float, float, bool]:
         (low, first), (high, second) = (_with_unit(limit) for limit in limits)
         in_volts = first in _VOLTS or second in _VOLTS
         units = _VOLTS if in_volts else _PU
+        # A bare number takes the other's unit, unless it looks like one in pu.
+        mixed = in_volts and not (first and second) and 0 < low <= _HIGHEST_PU < high / 2
         low, high = low * units[first or second], high * units[second or first]
-        if 0 <= low < high and (in_volts or high <= _HIGHEST_PU):
+        if 0 <= low < high and not mixed and (in_volts or 1 / _HIGHEST_PU < high <= _HIGHEST_PU):
             return low, high, in_volts
     except (TypeError, ValueError, KeyError):
         pass

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gridinv.errors import OptionError, listing
 from gridinv.physics.arrays import Reals
+from gridinv.readings.times import as_dates
 
 _DIRECTIONS = {"export": -1.0, "import": 1.0}
 _LEAST_RISK, _MOST_RISK = 0.001, 0.5
@@ -50,8 +51,11 @@ def by_name(values: Any, what: str) -> Mapping[Hashable, Any]:
     return {} if values is None else dict(values.items())
 
 
-def over_time(values: Any, time: pd.Index, what: str) -> Reals:
-    """A value for each snapshot: from one number, a Series by time, or a list in their order."""
+def over_time(values: Any, time: pd.Index, what: str, most: float = np.inf) -> Reals:
+    """A value for each snapshot: from one number, a Series by time, or a list in their order.
+
+    Values above `most` are cut to it.
+    """
     if isinstance(values, pd.Series) and not values.index.equals(time):
         values = _at_times(values, time, what)
     try:
@@ -61,12 +65,15 @@ def over_time(values: Any, time: pd.Index, what: str) -> Reals:
             f"{what} must be a number, a Series over time, or {len(time):,} numbers: one for "
             "each snapshot."
         ) from None
-    if (absent := ~np.isfinite(found)).any():
+    if (absent := ~np.isfinite(found := found.clip(max=most))).any():
         raise OptionError(f"{what} has no value at {listing(time[absent], 3)}. Give one, or 0.")
     return found
 
 
 def _at_times(values: pd.Series, time: pd.Index, what: str) -> pd.Series:
+    if time.dtype.kind == "M" and values.index.inferred_type == "string":
+        dates = as_dates(values.index)
+        values = values if dates is None else values.set_axis(dates)
     if not values.index.is_unique:
         twice = values.index[values.index.duplicated()]
         raise OptionError(f"{what} has two values at {listing(twice, 3)}. Give one.")
@@ -80,13 +87,20 @@ def _at_times(values: pd.Series, time: pd.Index, what: str) -> pd.Series:
     return values.iloc[rows]
 
 
-def row_at(time: pd.Index, label: Hashable) -> int:
-    """The row of a time. Among dates an integer counts rows."""
+def row_at(time: pd.Index, label: Hashable, *, exact: bool = False) -> int:
+    """The row of a time. Among dates an integer counts rows.
+
+    A day's date stands for its first snapshot or, with `exact`, for its midnight.
+    """
     try:
+        key = label
+        if exact and isinstance(label, str) and isinstance(time, pd.DatetimeIndex):
+            stamp = pd.Timestamp(label)
+            key = stamp if stamp.tz else stamp.tz_localize(time.tz)
         if isinstance(label, int | np.integer) and not pd.api.types.is_numeric_dtype(time):
             return range(len(time))[label]
-        return int(np.ravel(np.arange(len(time))[time.get_loc(label)])[0])
-    except (LookupError, TypeError, pd.errors.InvalidIndexError) as error:
+        return int(np.ravel(np.arange(len(time))[time.get_loc(key)])[0])
+    except (LookupError, TypeError, ValueError, pd.errors.InvalidIndexError) as error:
         raise OptionError(
             f"The result has no snapshot at {label!r}. Give a time from {time[0]} to {time[-1]}."
         ) from error

@@ -16,9 +16,11 @@ _SECANTS, _MOST_STEPS = 5, 40
 
 
 class Found(NamedTuple):
-    """Attributes:
-    binding, value: The constraint that binds, or `NO_SOLUTION`, and its value there.
-    moved: A tap or a capacitor moved on the way.
+    """The outcome of some searches.
+
+    Attributes:
+        binding, value: The constraint that binds, or `NO_SOLUTION`, and its value there.
+        moved: A tap or a capacitor moved on the way.
     """
 
     mw: Reals

@@ -64,17 +64,17 @@ class WhatIf:
         self.grid, self._joined = _joined(grid, list(power))
 
         rows = np.flatnonzero(basis.solved)
-        self._errors = basis.mean_errors(rows) if len(rows) else np.zeros(0)
+        if not len(rows):
+            raise OptionError("Every snapshot has failed, so there is no estimate to change.")
         self.topologies = basis.topologies
-        self.flows = Flows(
-            corrected(grid, self._errors) if len(rows) else grid, self.topologies, ports
-        )
+        self.flows = Flows(corrected(grid, basis.mean_errors(rows)), self.topologies, ports)
         self._row = np.cumsum(basis.solved) - 1
         self._from = basis.mean(rows).topology
         self.before, self.after, self._topology = self._solve(rows, basis.mean(rows))
         self.solved = basis.solved.copy()
         self.solved[rows] = self.after.solved
         self.trusted = basis.trusted & self.solved
+        self.collapsed = basis.collapsed | (basis.solved & ~self.solved)
 
     def _positions(
         self,
@@ -114,7 +114,7 @@ class WhatIf:
         for control, positions in self.fixed.items():
             cases.y[:, grid.layout.controls.start + control] = positions[rows]
             cases.shift[:, [control in own.controls for own in grid.controllers]] = np.nan
-        if self.switches and len(rows):
+        if self.switches:
             keys = np.column_stack([cases.topology, *(own[rows] for own in self.switches.values())])
             kinds, which = np.unique(keys.astype(int), axis=0, return_inverse=True)
             found = numbered(

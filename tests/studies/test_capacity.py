@@ -171,6 +171,8 @@ def test_a_trackers_snapshot_has_envelopes(ring):
         ("hosting_capacity", {"limits": (216, 253)}, "with their unit"),
         ("hosting_capacity", {"limits": ("216V", "253V")}, "suit no connection"),
         ("hosting_capacity", {"limits": ("0.95pu", "253V")}, "cannot be used"),
+        ("hosting_capacity", {"limits": ("0.9", "21kV")}, "cannot be used"),
+        ("hosting_capacity", {"limits": ("6%", "10%")}, "cannot be used"),
         ("hosting_capacity", {"shape": 0}, "above zero"),
         ("hosting_capacity", {"risk": 5}, "0.05 for 5%"),
         ("hosting_capacity", {"volt_var": [(240, 0), (253, -0.4)]}, "rising voltages in pu"),

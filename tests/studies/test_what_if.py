@@ -32,7 +32,7 @@ def test_extra_power_gives_the_voltages_of_opendss(town):
     kw = suburb.kw.add(extra, fill_value=0)[suburb.homes]
     inputs = (own.loc[time].to_numpy() for own in (kw, suburb.kvar, suburb.source_pu))
     true = Solver(suburb.street).run(*inputs) / suburb.street.base_v
-    after = town.exact.what_if(extra / 1e3)
+    after = town.exact.what_if(extra.set_axis(extra.index.astype(str)) / 1e3)
     assert np.abs(true - town.exact.load_vm_pu.to_numpy()).max() > 0.015
     assert after.load_vm_pu.to_numpy() == pytest.approx(true, abs=8e-4)
     assert (after.load_p_mw - town.exact.load_p_mw).h3.to_numpy() == pytest.approx(0.007)
@@ -111,6 +111,8 @@ def test_a_saved_snapshot_has_the_grids_errors_that_the_readings_show(town, tmp_
     assert solved == pytest.approx(result.vm_pu.iloc[4].to_numpy(), abs=3e-4)
     with pytest.raises(GridError, match="not the grid"):
         result.save_snapshot(0, town.path, tmp_path / "other.dss")
+    with pytest.raises(OptionError, match="no snapshot at"):
+        result.save_snapshot("2025-05-05", misfiled, tmp_path / "day.dss")
     with pytest.raises(OutputError):
         result.save_snapshot(0, misfiled, misfiled)
 
@@ -118,6 +120,7 @@ def test_a_saved_snapshot_has_the_grids_errors_that_the_readings_show(town, tmp_
 def test_no_solution_and_no_supply_are_told(ring):
     after = ring.result.what_if({"farm": pd.Series([0, 700, 0], ring.readings.index)})
     assert list(after.status) == ["ok", "failed", "ok"] and "cannot carry" in after.notes[1]
+    assert after.hosting_capacity(["mill"]).iloc[0].tolist()[:3] == [0, 0, "no solution"]
     after = ring.result.what_if(switches={"spur": False})
     assert after.load_vm_pu.quarry.isna().all() and "The change cuts off quarry." in after.notes
 

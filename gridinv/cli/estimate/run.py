@@ -172,7 +172,9 @@ def _tables(request: Request) -> dict[str, Layout]:
 def _row(result: Result, time: str) -> int:
     """Snapshots with no dates go by their numbers."""
     numbered = pd.api.types.is_numeric_dtype(result.time)
-    return row_at(result.time, pd.to_numeric(time, errors="coerce") if numbered else time)
+    return row_at(
+        result.time, pd.to_numeric(time, errors="coerce") if numbered else time, exact=True
+    )
 
 
 def whole_result(request: Request) -> tuple[Result, str, list[str]]:
