@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 from itertools import combinations
+from typing import TYPE_CHECKING
 
-import networkx as nx
 import numpy as np
 
 from gridinv.physics.arrays import Reals
 from gridinv.physics.grid import GROUND, Grid, Load
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 UNLISTED = "unlisted load"
 """The kind of a load that is in no table."""
@@ -50,7 +53,9 @@ def _plausible(grid: Grid, loaded: list[int]) -> Reals:
     Each is fed along its path of least impedance. n independent loads of size s beyond a branch
     put √n s on it.
     """
-    graph = _graph(grid)
+    import networkx as nx  # it loads slowly, and most grids have their loads
+
+    graph = _graph(grid, nx.Graph())
     feeders = {source.nodes[0] for source in grid.sources}
     graph.add_edges_from(((GROUND, node) for node in feeders), weight=0, drop=0, mva=np.inf)
     before, distance = nx.dijkstra_predecessor_and_distance(graph, GROUND)
@@ -68,9 +73,8 @@ def _plausible(grid: Grid, loaded: list[int]) -> Reals:
     return np.nan_to_num(sizes, nan=np.nanmax(sizes, initial=0))  # no branch lies before these
 
 
-def _graph(grid: Grid) -> nx.Graph:
+def _graph(grid: Grid, graph: "nx.Graph") -> "nx.Graph":
     """An edge has its rating, and the share of the voltage's allowance that 1 MVA takes."""
-    graph = nx.Graph()
     for branch in grid.branches:
         for i, k in combinations(range(len(branch.nodes)), 2):
             if not (y := -branch.admittance[i, k]):

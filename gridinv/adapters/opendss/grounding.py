@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from math import hypot, pi
 
 import numpy as np
-from networkx.utils import UnionFind
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from gridinv.adapters.opendss.circuit import LOADS, Circuit, Element, Point, phasors
 from gridinv.adapters.opendss.levels import PHASES
@@ -110,12 +111,16 @@ def _star_points(circuit: Circuit) -> Iterator[_Loose]:
 
 def _galvanic_parts(elements: list[Element]) -> dict[Point, int]:
     """A number for each node, the same for nodes on one side of the transformers."""
-    parts = UnionFind()
+    numbers, links = dict[Point, int](), list[tuple[int, int]]()
     for element in elements:
         whole = [range(len(element.points))]
         for group in element.terminals if element.kind == "transformer" else whole:
-            parts.union(*(element.points[k] for k in group if element.points[k][1]))
-    return {point: k for k, part in enumerate(parts.to_sets()) for point in part}
+            points = [element.points[k] for k in group if element.points[k][1]]
+            own = [numbers.setdefault(point, len(numbers)) for point in points]
+            links += [(own[0], k) for k in own]
+    ends = np.array(links, dtype=int).reshape(-1, 2).T
+    graph = sparse.coo_array((np.ones(len(links)), tuple(ends)), (len(numbers),) * 2)
+    return dict(zip(numbers, connected_components(graph, directed=False)[1].tolist(), strict=True))
 
 
 def _name(loose: _Loose) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import acos, copysign, tan
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
+import scipy  # which loads its parts when they are first used
 
 from gridinv.adapters.opendss.circuit import Circuit, Element
 from gridinv.physics.arrays import Phasors, Reals
@@ -102,4 +102,4 @@ def _value(curve: _Curve, x: Reals) -> Reals:
     """On straight lines between the points, which go on beyond the ends."""
     if len(curve[0]) < 2:
         return np.full(x.shape, curve[1][0])
-    return np.asarray(make_interp_spline(*curve, k=1)(x))
+    return np.asarray(scipy.interpolate.make_interp_spline(*curve, k=1)(x))
