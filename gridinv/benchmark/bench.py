@@ -55,6 +55,7 @@ class Options:
     feeders: tuple[str, ...] = ()
     opendss: tuple[Path, ...] = ()
     suburbs: tuple[str, ...] = ()
+    networks: int | None = None
 
     @property
     def test_seed(self) -> int:

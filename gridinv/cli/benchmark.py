@@ -66,6 +66,12 @@ class _Command(click.Command):
     multiple=True,
     help="A low-voltage OpenDSS model, for the parts that simulate a suburb. May be repeated.",
 )
+@click.option(
+    "--networks",
+    type=click.IntRange(min=2),
+    metavar="N",
+    help="The suburbs in the region of the parts fleet and fleet-growth, in place of 100.",
+)
 @click.option("--quick", is_flag=True, help="Use small samples, to check that it runs.")
 @options.device
 @options.seed
@@ -82,6 +88,7 @@ def benchmark(
     feeders: tuple[str, ...],
     opendss: str | None,
     suburbs: tuple[str, ...],
+    networks: int | None,
     quick: bool,
     device: str,
     seed: int,
@@ -115,7 +122,9 @@ def benchmark(
     options.check_outputs(outputs, case, sensors, protocol, *models, *suburbs)
     recorded = read_protocol(recordings, protocol) if recordings else None
     scripts = tuple(models_in(opendss)) if opendss else ()
-    chosen = Options(quick, seed, choose_device(device), recorded, feeders, scripts, suburbs)
+    chosen = Options(
+        quick, seed, choose_device(device), recorded, feeders, scripts, suburbs, networks
+    )
     bench = Bench(chosen, case, sensors, models)
     record = run(
         bench,

@@ -1,4 +1,4 @@
-"""Training and estimating many feeders on Dask."""
+"""Training, estimating and ranking many networks on Dask."""
 
 from gridinv.fleet.run import run_fleet
 

@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any
 from uuid import uuid4
 
+from gridinv.atomic import separate_run
 from gridinv.errors import GridinvError, OptionError
 from gridinv.fleet.manifest import Feeder
 
@@ -24,7 +25,13 @@ except ImportError as error:
 Row = dict[str, Any]
 
 _CONNECT_S = 10
-_LOCAL = {"distributed.scheduler.allowed-failures": 1}  # each death costs a restart
+_LOCAL = {
+    "distributed.scheduler.allowed-failures": 1,  # each death costs a restart
+    # These watch the workers many times a second, for a dashboard that nobody sees.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+}
 _DEATHS_ALONE = 2  # one may be chance
 _KILLS = (
     "Its worker died each time, even when it ran alone. It may need more memory: use fewer "
@@ -134,7 +141,8 @@ def _attempt(feeder: Feeder, run: str, threads: int) -> Row:
 
     began = perf_counter()
     try:
-        row = work(feeder, run, threads)
+        with separate_run():  # a worker outlives the run, and may later replace what it read
+            row = work(feeder, run, threads)
     except GridinvError as error:
         row = _error(str(error))
     except Exception as error:  # whatever stops one feeder, the others go on

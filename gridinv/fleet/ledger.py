@@ -14,6 +14,8 @@ from gridinv.io.folders import reading_files
 
 MODEL = "model.safetensors"
 RESULTS = ("estimates.parquet", "changes.csv", "rejected.csv")
+REPORT = "report.html"
+STUDIES = ("findings.csv", "capacity.csv", "envelopes.parquet", REPORT)
 LEDGER = "done.json"
 
 
@@ -43,7 +45,7 @@ class Ledger:
     def __init__(self, folder: Path, run: str) -> None:
         self._folder, self._run = folder, run
         folder.mkdir(exist_ok=True)
-        for name in (MODEL, *RESULTS, LEDGER):
+        for name in (MODEL, *RESULTS, *STUDIES, LEDGER):
             for draft in folder.glob(f".{name}.*.part"):  # left by a worker that was killed
                 draft.unlink()
         try:
@@ -59,7 +61,7 @@ class Ledger:
         `make` takes the files' paths. Files that were set aside, and still hold, are put back.
         """
         paths = [self._folder / name for name in names]
-        inputs = inputs | {"gridinv": version("gridinv")}
+        inputs = json.loads(json.dumps(inputs, default=str)) | {"gridinv": version("gridinv")}
         found = [path if path.is_file() else aside(path) for path in paths]
         match self._entries.get(names[0]):
             case {"inputs": before, "sha256": made, "facts": dict(facts), "run": run} if (
@@ -89,7 +91,7 @@ def is_result(path: Path) -> bool:
         made = [
             entry["sha256"] for entry in json.loads(path.with_name(LEDGER).read_bytes()).values()
         ]
-        return path.name == LEDGER or checksum(path) in chain(*made)
+        return path.name == LEDGER or (path.is_file() and checksum(path) in chain(*made))
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return False
 
@@ -99,7 +101,7 @@ def aside(path: Path) -> Path:
     return path.with_name(f"{path.name}.stale")
 
 
-def set_aside(folder: Path, names: Sequence[str] = RESULTS) -> None:
+def set_aside(folder: Path, names: Sequence[str]) -> None:
     """Rename what an earlier run left, so that nobody takes it for this run's."""
     for path in (folder / name for name in names):
         if path.is_file():
