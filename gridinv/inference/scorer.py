@@ -119,6 +119,7 @@ class Scorer:
         self._controls = (
             rates.CONTROLS_AT_WORK if self.params.grid.controllers else rates.CONTROLS_BY_HAND
         )
+        self._at_work = bool(self.params.grid.controllers and self.params.held.any())
         self.entries: list[Entry] = []
         self._throughout, self._partial = set[object](), set[object]()
         self._by_hypothesis: dict[Hypothesis, Entry] = {}
@@ -225,6 +226,8 @@ class Scorer:
         entry.evidence[rows] = np.where(answer.solved, solved.evidence, -np.inf)
         entry.state[rows], entry.faulty[rows] = state, ~answer.fits
         entry.faulty[rows[answer.rejected[0]]], entry.load_prior[rows] = True, answer.load_prior
+        if self._at_work and not own.free:  # rejecting a voltmeter could stand in for a moved tap
+            entry.evidence[rows[entry.faulty[rows]]] = -np.inf
         for k in np.unique(state).tolist() if self.observed.any else ():
             alike = rows[state == k]
             entry.explained[alike] = self.observed.explained(alike, self.topologies[k])

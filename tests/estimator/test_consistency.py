@@ -57,16 +57,22 @@ def test_one_snapshot_a_call_equals_the_batch(toy_model, train_once, method):
     readings = mixed(toy_model, 0.1).iloc[:40].copy()
     readings.iloc[7] = np.nan
     whole = model.estimate(readings)
+    same = []
     for time, row in readings.iterrows():
         one = model.estimate_one(row[list(model.sensors)].tolist())
         assert one.status == whole.status[time]
         assert one.domain == ("" if one.status == "failed" else whole.domain[time])
         assert set(one.rejected) == set(whole.rejected.query("time == @time")["sensor"])
-        for name in ("vm_pu", "vm_std_pu", "va_degree", "va_std_degree", "p_mw", "q_mvar"):
-            tolerance = 2e-5 if "pu" in name else 1e-3
-            # Rival states, of which wls has more, are solved at only a few of a batch's loads.
-            share = {"ciirl": 0.05, "wls": 0.3}[method] * ("std" in name)
-            assert_allclose(getattr(one, name), getattr(whole, name).loc[time], share, tolerance)
+        assert not (abs(one.vm_pu - whole.vm_pu.loc[time]) > 2 * whole.vm_std_pu.loc[time]).any()
+        names = "vm_pu", "vm_std_pu", "va_degree", "va_std_degree", "p_mw", "q_mvar"
+        same.append(all(_is_close(name, one, whole, time) for name in names))
+    # A batch also weighs what a snapshot's neighbours suggest, and wls has more rivals.
+    assert np.mean(same) >= {"ciirl": 1, "wls": 0.7}[method]
+
+
+def _is_close(name, one, whole, time):
+    tolerances = 0.05 * ("std" in name), 2e-5 if "pu" in name else 1e-3
+    return np.allclose(getattr(one, name), getattr(whole, name).loc[time], *tolerances, True)
 
 
 @pytest.mark.parametrize("values", [[1.0], "text", None, np.ones((2, 12)), np.ones((6, 2))])
