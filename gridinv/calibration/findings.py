@@ -166,9 +166,10 @@ def _foreign(fit: Fit, fault: Miswiring, chance: float) -> Correction:
     filed = element_name(grid.branches[transformer]) if transformer >= 0 else ""
     words = (
         f"The meter of customer {element_name(load)!r} is on a transformer outside this grid. "
-        "Check its address, and where its service comes from. The model does not use "
-        f"{wording.quoted(names)}."
+        "Check its address, and where its service comes from."
     )
+    if fault in fit.faults:
+        words += f" The model does not use {wording.quoted(names)}."
     own = element_name(load)
     return Correction("transformer", own, filed, "", np.nan, chance, words, elements=(own, *names))
 

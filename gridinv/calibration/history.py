@@ -166,8 +166,9 @@ def _with_loads(
     names = (
         f"{params.domain_names[k]!r} {seen[k]:.0%}" for k in np.argsort(-seen) if seen[k] > 0.005
     )
+    priors = f"{len(own)} prior" + "s" * (len(own) > 1)
     note = (
-        f"{counts.sum():,} snapshots of the history gave {len(own)} priors on the loads, and the "
+        f"{counts.sum():,} snapshots of the history gave {priors} on the loads, and the "
         f"switching states {listing(names)}."
     )
     params = params.with_priors(

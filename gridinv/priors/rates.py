@@ -106,5 +106,5 @@ WRONG_CHANNELS = Rate(7e-3, FOR_GOOD)
 WRONG_CLOCK = Rate(3e-4, FOR_GOOD)
 FAR_SWAP = Rate(1e-6, FOR_GOOD)
 """Two columns from different buses are swapped."""
-NOISY_METER = Rate(0.01, FOR_GOOD)
+NOISY_METER = Rate(1e-3, FOR_GOOD)
 """One meter scatters far more than its std_dev says."""
