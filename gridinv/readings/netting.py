@@ -32,6 +32,12 @@ def shares(parts: Sequence[Meaning], name: str) -> list[int]:
     prefer([part for part in used if not part.phase])
     directed = {part.sign for part in used} >= {1, -1}
     prefer([part for part in used if (part.sign or part.circuit if directed else part.net)])
+    numbered = sorted({p.circuit for p in used if p.circuit.isdigit() and not (p.sign or p.net)})
+    if len(numbered) > 1:
+        raise ReadingError(
+            f"Meter {name!r} has the channels {listing(numbered)}, and nothing says which is "
+            f"import and which export. Say what each is {RENAME.format(numbered[0])}."
+        )
     for total in [part for part in used if not part.tariff]:
         alike = [
             p for p in used if p != total and (p.sign < 0, p.phase) == (total.sign < 0, total.phase)
@@ -41,11 +47,10 @@ def shares(parts: Sequence[Meaning], name: str) -> list[int]:
         if not total.circuit and any(p.circuit and p.circuit[0] != "c" for p in alike):
             tariffs = alike  # but a controlled load alone is on top of the rest
         if twins or len(tariffs) == 1:
+            one, other = (str(p._replace(unit="")) for p in (total, (twins or tariffs)[0]))
             raise ReadingError(
-                f"Meter {name!r} has the channels {str(total)!r} and "
-                f"{str((twins or tariffs)[0])!r}, and one may include the other. Say what each is "
-                + RENAME.format("HEADER")
-                + "."
+                f"Meter {name!r} has the channels {one!r} and {other!r}, and one may include the "
+                f"other. Say what each is {RENAME.format('HEADER')}."
             )
         prefer([part for part in used if part not in tariffs])
     return [(part.sign or 1) * (part in used) for part in parts]

@@ -194,10 +194,36 @@ NAN = np.nan
         ("Import kWh,Import status,Export kWh", ["8,A,0", "1,E,3"], [8, NAN]),
         ("Usage (kWh),Read type,Notes", ["8,Actual,", "1,Estimated,x"], [8, NAN]),
         ("Value (kWh),Valid", ["8,1", "1,0"], [8, NAN]),
+        ("ACTIVEIMPORTKWH,ACTIVEEXPORTKWH,MAXDEMAND (kW)", ["8,0,9", "0,3,9"], [8, -3]),
+        ("Received from the grid (kWh),Delivered to grid (kWh)", ["8,0", "0,3"], [8, -3]),
+        ("kWh bought,kWh sold,Multiplier", ["8,0,1", "0,3,1.0"], [8, -3]),
     ],
 )
 def test_the_channels_of_a_meter_make_one_power(read, channels, cells, expected):
     assert_allclose(read(f"Meter,Time,{channels}", *rows_of(*cells)).frame["h1.p"], expected)
+
+
+@pytest.mark.parametrize(
+    "header", ["STARTTIME", "startdatetime", "INTERVALSTART", "Half hour commencing", "validfrom"]
+)
+def test_a_start_is_known_however_its_header_is_spelt(read, header):
+    found = read(f"Meter,{header},kWh,AVGVOLTAGE", *rows_of("8,230", "2,231")).frame
+    assert found["h1.v"].to_dict() == {
+        pd.Timestamp("2024-07-01 11:00"): 230,
+        pd.Timestamp("2024-07-01 12:00"): 231,
+    }
+
+
+@pytest.mark.parametrize(
+    ("channels", "cells"),
+    [
+        ("Transformer,kWh,V", ["T1,8,230", "T1,-3,231"]),
+        ("Kind,Import (kWh),Export (kWh),V", ["Solar,8,0,230", "Solar,0,3,231"]),
+    ],
+)
+def test_a_column_that_describes_the_meter_is_no_channel(read, channels, cells):
+    found = read(f"Meter,Time,{channels}", *rows_of(*cells)).frame
+    assert found.to_dict("list") == {"h1.v": [230, 231], "h1.p": [8, -3]}
 
 
 def test_a_saved_index_and_a_row_of_units(read):
@@ -232,6 +258,16 @@ def test_registers_are_netted_though_their_net_passes_zero(read):
             ["Meter,Time,Kind,kWh", *rows_of("X,8", "X,0"), *rows_of("Y,0", "Y,3")],
             "'Kind' may tell apart",
             {"columns": {"Kind": "channel", "X": "import", "Y": "export"}},
+        ),
+        (
+            ["Meter,Time,Channel,kWh", *rows_of("1,8", "1,0"), *rows_of("2,0", "2,3")],
+            "which is import and which export",
+            {"columns": {"1": "import kWh", "2": "export kWh"}},
+        ),
+        (
+            ["Meter,Time,kWh,CT ratio", *rows_of("8,40", "2,40")],
+            "may or may not include it",
+            {"columns": {"CT ratio": "ignore"}},
         ),
         (
             ["Meter,Time,kWh,Status", *rows_of("8,0", "2,0")],

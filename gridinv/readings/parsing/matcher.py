@@ -1,5 +1,6 @@
 """The channel of each cell of a table, by its header and by the names and units in its row."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
@@ -18,6 +19,7 @@ from gridinv.readings.units import unit_named
 
 Fault = Callable[[Sequence[str]], None]
 """Is told of faults in some rows or columns. If it returns, their readings count as missing."""
+_MULTIPLIER = re.compile(r"multipli(er|cation)|^([cvp]t(ratio|factor)|scal(e|ing)factor|mult)$")
 
 
 class Matcher:
@@ -33,6 +35,8 @@ class Matcher:
         header, index = [meant(cell) for cell in table.header], table.index and meant(table.index)
         self.layout = layout = Layout(header, self._names, index)
         self._units = dict.fromkeys(layout.values, "")  # those of a row under the header
+        spare = layout.roles["spare"] if self._channels.surveying else ()
+        self._multipliers = [k for k in spare if _MULTIPLIER.search(bare(header[k]))]
         self._labels: dict[int, str] = {}  # what each channel is called
         self._find, first = lru_cache(1 << 18)(self._found), dict[int, int]()
         for k in () if layout.long else layout.values:
@@ -153,10 +157,18 @@ class Matcher:
         for k in roles["period"][: not self.begun]:  # it may hold times of day, and not numbers
             if any(":" in cell for cell in block.texts(k).distinct):
                 layout.times[0].columns.append(roles["period"].pop(0))
+        for k in self._multipliers:
+            if not all(re.fullmatch(r"(1([.,]0*)?)?", cell) for cell in block.texts(k).distinct):
+                header = self._table.header[k]
+                raise ReadingError(
+                    f"Column {header!r} is not always 1, and the readings may or may not include "
+                    f'it. If they do, give --column "{header}=ignore" (columns=). Otherwise '
+                    "multiply them by it, and remove it."
+                )
         for k in list(roles["spare"]):
             if cells := list(filter(None, block.texts(k).distinct)):
                 roles["spare"].remove(k)
-                if role := _role_shown(list(map(self._options.meant, cells[:1000])), layout.long):
+                if role := _role_shown(list(map(self._options.meant, cells[:1000])), layout):
                     roles[role].append(k)
                     layout.flags |= {k: layout.values} if role == "quality" else {}
                 else:
@@ -169,12 +181,17 @@ class Matcher:
                 self._notes.unused[self._table.header[k] or f"number {k + 1}"] = None
 
 
-def _role_shown(cells: Sequence[str], long: bool) -> str | None:
+def _role_shown(cells: Sequence[str], layout: Layout) -> str | None:
+    long = layout.long
     if all(c in ABBREVIATIONS or (len(c) > 2 and c[0] != "-" and zone_named(c)) for c in cells):
         return "zone"
     if long and all(map(is_flag, cells)):
         return "quality"
     if long and all(map(unit_named, cells)) and cells != ["A"]:
         return "unit"
+    # A column may only describe the meter: its transformer is T1, or its kind is solar.
+    directed = {meaning_of(layout.header[k]).sign for k in layout.values} >= {1, -1}
+    if directed or all(re.fullmatch(r"[Tt]\d", cell) for cell in cells):
+        return None
     channels = long and all(not cell.isdigit() and meaning_of(cell).exact for cell in cells)
     return "channel" if channels and any(meaning_of(cell).is_channel for cell in cells) else None

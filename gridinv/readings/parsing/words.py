@@ -1,6 +1,7 @@
 """The words of exports: what a header says of its column, and what a channel measures."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,12 +43,27 @@ _ABOUT_FLAGS |= {"result", "state", "type", "or", "vee", "measurement"}
 _GOOD = {"normal", "true", "yes", "measured", "g", "a", "y", "act", "passed"} | _SOUND
 _OPC_GOOD = range(192, 220)  # OPC DA's quality codes; lower ones are uncertain or bad
 _EDGES = _each("start starting from begin beginning tstart von beginn", "start")
+_EDGES |= _each("commence commencing", "start")
 _EDGES |= _each("end ending to until finish stop tend bis ende", "end")
+_SPANS = {
+    "interval",
+    "period",
+    "hour",
+    "half",
+    "valid",
+    "reading",
+    "utc",
+    "local",
+    "at",
+    "of",
+    "dt",
+}
 _WORD = re.compile(r"[A-Z]?[a-zäöüß]+|[A-Z]+(?![a-z])")
 
 _IMPORT = "import imports imported imp delivered del forward fwd consumption consumed usage bezug"
+_IMPORT += " bought purchased offtake"
 _EXPORT = "export exports exported exp received rec reverse rev generation generated feedin out"
-_EXPORT += " solar pv production produced returned injection togrid"
+_EXPORT += " solar pv production produced returned injection injected sold togrid"
 _SIGNS = dict.fromkeys(f"{_IMPORT} fromgrid in lag lagging inductive ind".split(), 1)
 _SIGNS |= dict.fromkeys(f"{_EXPORT} lead leading capacitive cap einspeisung".split(), -1)
 _TARIFF = re.compile(r"(on|off|mid)?peak|shoulder|day|night|ht|nt|(t|tariff|rate|tou)(\d|[a-d])")
@@ -80,7 +96,7 @@ _SHORTHAND = [
     (r"(?i)\bq([34])\b", r"export kvarh \1"),
 ]
 _JOINED = [
-    (r"\b(on|off|mid|feed|to|from)\W*(peak|in|grid)\b", r"\1\2"),
+    (r"\b(on|off|mid|feed|to|from)\W*(?:the )?(peak|in|grid)\b", r"\1\2"),
     (r"\b(tariff|rate|tou|controlled|cl)(?: load)?\W*(\d|[a-d])\b", r"\1\2"),
     (r"\b(?:phase|ph|line)\W*(?:l(?=\d))?([123abc]{1,2})\b", r"l\1"),
     (r"\bl([123abc])\W*(?:l([123abc])|n)\b", r"l\1\2"),
@@ -91,6 +107,17 @@ _JOINED = [
 _CODES = {"e": "import kwh", "b": "export kwh", "q": "import kvarh", "k": "export kvarh"}
 _CODES |= {"n": "net kwh", "gc": "general import", "gg": "generation"}
 _CODES |= {"ai": _CODES["e"], "ae": _CODES["b"], "ri": _CODES["q"], "re": _CODES["k"]}
+
+
+def _one_of(words: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(sorted(words, key=len, reverse=True)))
+
+
+# A database's headers often have one letter case and nothing between their words.
+_OF_TIMES = _one_of([*_EDGES, *_SPANS, "time", "date", "datetime", "timestamp", "dttm", "read"])
+_OF_CHANNELS = _one_of(
+    word for word in (*_SIGNS, *_KINDS, *_FILLERS, "min", "max") if len(word) > 2
+)
 
 
 class Meaning(NamedTuple):
@@ -140,7 +167,13 @@ def bare(header: object) -> str:
 
 
 def words_of(header: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(header)]
+    return _apart(map(str.lower, _WORD.findall(header)), _OF_TIMES)
+
+
+def _apart(words: Iterable[str], known: re.Pattern[str]) -> list[str]:
+    """Split each word that is made of known ones, such as `starttime`."""
+    pairs = ((word, known.findall(word)) for word in words)
+    return [own for word, parts in pairs for own in (parts if "".join(parts) == word else [word])]
 
 
 def without_remark(header: str) -> str:
@@ -160,11 +193,10 @@ def role_of(header: str) -> str | None:
         return "channel"
     if plain and _METER.fullmatch(plain):
         return "name"
-    spans = {"interval", "period", "hour", "valid", "reading", "utc", "local", "at", "of", "dt"}
     timed = any(
         word == "time" or word.endswith(("datetime", "timestamp", "dttm")) for word in words
     )
-    edged = bool(words & _EDGES.keys()) and words - _EDGES.keys() <= spans
+    edged = bool(words & _EDGES.keys()) and words - _EDGES.keys() <= _SPANS
     role = (
         "time"
         if timed or edged
@@ -212,7 +244,7 @@ def meaning_of(label: str) -> Meaning:
     label = re.sub(r"\b(?:([ebkn]|q(?=[12]))(\d)|(g[cg]|[ar][ie]))\b", _code, label.lower())
     for pattern, spelt in _JOINED:
         label = re.sub(pattern, spelt, label)
-    words = re.findall(r"[^\W_]+", label)
+    words = _apart(re.findall(r"[^\W_]+", label), _OF_CHANNELS)
     units = [
         unit
         for word in words
@@ -228,7 +260,9 @@ def meaning_of(label: str) -> Meaning:
         phases, circuits = phases or [own for own in circuits if own in "123"], []
     if any(map(_OTHER.fullmatch, words)) or (tariffs and (kind in ("v", "i") or "demand" in words)):
         return Meaning("other", exact=True)
-    signs = {_SIGNS[word] for word in words if word in _SIGNS and word != "in"}
+    # What is delivered to the grid is an export, whatever else is called delivered.
+    said = {"togrid", "fromgrid"}.intersection(words) or set(words) - {"in"}
+    signs = {_SIGNS[word] for word in said if word in _SIGNS}
     return Meaning(
         kind,
         unit,
