@@ -16,7 +16,7 @@ from gridinv.recovery.series import KVAR_A_KW, MeterSeries
 from gridinv.recovery.tree import Tree
 from gridinv.trained.corrections import Correction
 
-_SURE = 0.95
+_SURE, _MISFIT = 0.95, 0.15
 _VAGUE = 0.3  # the error of a resistance, as a share of it
 
 
@@ -98,6 +98,12 @@ def caveats(
             "The voltages move in ways that the metered loads do not explain. The grid has "
             f"unmetered loads for that: {loads.sum()}, with a mean of about "
             f"{hidden.amps[loads].sum() * BASE_V / 1e3:.0f} kW in all."
+        )
+    if (misfit := series.misfit()) > _MISFIT:
+        yield (
+            f"The loads explain {misfit:.0%} of what the recovered network leaves of the voltages, "
+            "so the real one has something that it lacks, such as a regulator, a mesh or a change "
+            "of switching. What-ifs and capacities may be off by more than their error bars."
         )
     if series.outliers.any():
         yield (

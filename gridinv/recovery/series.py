@@ -97,6 +97,10 @@ class MeterSeries:
         """The residuals, less all that the metered currents could explain."""
         return self._regression.left(self.residuals)
 
+    def misfit(self) -> float:
+        """The share of the residuals' variance that the metered currents would explain."""
+        return 1 - float(np.sum(self.hidden_bursts() ** 2) / np.sum(self.residuals**2))
+
     def dispersion(self) -> float:
         """The variance of a fitted impedance, over what independent snapshots would give.
 

@@ -96,6 +96,20 @@ def test_a_meter_with_only_volts_or_only_power_finds_its_phase():
     assert any("service impedance of h17, h13" in note for note in found.notes)
 
 
+def test_physics_that_no_radial_network_has_is_noticed(found):
+    history, rng = homes_only(), np.random.default_rng(0)
+    kw = np.column_stack([history.columns["p", home, ""] for home in PHASES])
+    columns = history.columns | {
+        ("v", home, ""): history.columns["v", home, ""] + kw @ rng.normal(0, 0.15, len(PHASES))
+        for home in PHASES
+    }
+    noticed = [
+        any("such as a regulator" in note for note in own.notes)
+        for own in (found, replace(history, columns=columns).recover())
+    ]
+    assert noticed == [False, True]
+
+
 def test_no_kvar_and_rows_that_are_not_consecutive():
     rows = np.sort(np.random.default_rng(2).permutation(672)[:480])
     history = homes_only().only(lambda kind, *_: kind != "q").rows(rows)
