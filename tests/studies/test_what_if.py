@@ -5,13 +5,12 @@ import pandas as pd
 import pytest
 
 import gridinv
-from gridinv.adapters.opendss.library import library
-from gridinv.benchmark.suburb import Solver
+from gridinv.benchmark.suburb.solver import Solver, new_engine
 from gridinv.errors import GridError, OptionError, OutputError
 
 
 def in_opendss(grid, *scripts, commands=""):
-    dss = library().NewContext()
+    dss = new_engine()
     for script in scripts:
         dss.Text.Commands(script.read_text())
     dss.Text.Commands(commands)

@@ -1,6 +1,9 @@
 """A street in OpenDSS, with its loads set from Python."""
 
 import time
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +15,12 @@ from gridinv.physics.arrays import Reals
 _USUAL_TOLERANCE = 1e-4
 
 
+def new_engine() -> Any:
+    """OpenDSS would go back to the folder in which it was first loaded."""
+    with chdir(Path.cwd()):
+        return library().NewContext()
+
+
 class Solver:
     """Solves one snapshot at a time.
 
@@ -21,7 +30,7 @@ class Solver:
 
     def __init__(self, street: Street, tolerance: float = 1e-7) -> None:
         self.street = street
-        self.dss = dss = library().NewContext()
+        self.dss = dss = new_engine()
         dss.Text.Commands(street.script())
         dss.Solution.Convergence(tolerance)
         dss.Solution.MaxIterations(100)

@@ -11,12 +11,11 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from gridinv.adapters.opendss.library import library
 from gridinv.api import train
 from gridinv.benchmark.suburb.loads import CHARGER_KW
 from gridinv.benchmark.suburb.searches import Searches
 from gridinv.benchmark.suburb.simulation import LIMITS_V, Suburb
-from gridinv.benchmark.suburb.solver import Solver
+from gridinv.benchmark.suburb.solver import Solver, new_engine
 from gridinv.benchmark.suburb.subjects import Network
 from gridinv.benchmark.tables import Barred, Row, Table, barred, measured
 from gridinv.benchmark.trial import percent
@@ -217,7 +216,7 @@ def _snapshot_gap(trial: _Trial, history: str) -> float:
     rows = np.flatnonzero(result.status != "failed")
     for row in rows[:: -(-len(rows) // 4) + 1].tolist():
         result.save_snapshot(row, trial.path, saved := trial.path.with_name("snapshot.dss"))
-        dss = library().NewContext()
+        dss = new_engine()
         dss.Text.Commands(trial.path.read_text("utf-8") + saved.read_text("utf-8"))
         solved = dict(zip(dss.Circuit.AllNodeNames(), dss.Circuit.AllBusMagPu(), strict=True))
         nodes = [f"{bus.lower()}.{'abc'.index(phase) + 1}" for bus, phase in result.grid.labels]
