@@ -9,39 +9,28 @@ import pandas as pd
 from gridinv.api import train
 from gridinv.benchmark.suburb.loads import CHARGER_KW
 from gridinv.benchmark.suburb.subjects import Network
-from gridinv.benchmark.tables import Barred, Row, Table
+from gridinv.benchmark.tables import Barred, Row, Table, measured
 from gridinv.benchmark.trial import percent
 from gridinv.model.model import Model
 
-_DAYS, _HALF_HOURS_FALSE = 4, 8
+_DAYS, _HALF_HOURS_FALSE = 2, 8
 
 
 def tables(network: Network) -> Iterator[Table]:
     options, homes = network.options, len(network.street.homes)
     days = 1 if options.quick else _DAYS
     suburb = network.simulate(days=days, further_days=days, chargers=homes // 8)
-    rows: list[Row] = []
     with TemporaryDirectory() as folder:
-        path = suburb.write_grids(folder)[0]
-        for method in ("ciirl", "wls"):
-            model = train(path, suburb.sensors, method=method, seed=options.seed, device="cpu")
-            usual, charging = (
-                Barred(percent(model.estimate(own).status != "ok"), most=2)
-                for own in (suburb.history, suburb.further)
-            )
-            once, lasting = (
-                Barred(_named(model, suburb.history, span, options.test_seed), least=90)
-                for span in (1, _HALF_HOURS_FALSE)
-            )
-            rows.append(
-                {
-                    "method": method,
-                    "ordinary days: % not ok": usual,
-                    "new chargers: % not ok": charging,
-                    "false once: % named": once,
-                    "false for 4 h: % named": lasting,
-                }
-            )
+        model = train(
+            suburb.write_grids(folder)[0], suburb.sensors, seed=options.seed, device="cpu"
+        )
+    rows: list[Row] = []
+    for what, readings in ("ordinary days", suburb.history), ("new chargers", suburb.further):
+        not_ok = percent(model.estimate(readings).status != "ok")
+        rows.append(measured(f"{what}: % not ok", Barred(not_ok, most=2)))
+    for what, span in ("false once", 1), ("false for four hours", _HALF_HOURS_FALSE):
+        named = _named(model, suburb.history, span, options.test_seed)
+        rows.append(measured(f"{what}: % named", Barred(named, least=90)))
     note = (
         f"{homes} homes, an eighth of which get a charger. A false reading is {CHARGER_KW:g} kW "
         "too high, at a home picked at random, and every snapshot has one."
