@@ -63,12 +63,11 @@ class Runner:
             function that has no rows in that call is not compared with torch.
 
     Attributes:
-        enabled: Functions are compiled where they can be.
         notes: Sentences for the user on why something fell back to torch, each given once.
     """
 
     def __init__(self, compiled: bool = True, waits: bool = True) -> None:
-        self.enabled, self.waits = compiled and find_spec("llvmlite") is not None, waits
+        self._enabled, self.waits = compiled and find_spec("llvmlite") is not None, waits
         self._caches: dict[Hashable, ProgramCache] = {}
         self._usable: dict[Hashable, dict[int, bool]] = {}
         self.notes: list[str] = []
@@ -103,7 +102,7 @@ class Runner:
 
     def compiles(self, table: Tensor) -> bool:
         return (
-            self.enabled
+            self._enabled
             and (table.is_cpu or (table.is_cuda and not torch.version.hip))
             and table.dtype == torch.float32
             and not (table.requires_grad and torch.is_grad_enabled())
