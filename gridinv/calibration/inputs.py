@@ -102,7 +102,7 @@ def _shared_out(grid: Grid, reads: sparse.csr_array, spread: Reals) -> sparse.cs
 def _by_element(
     grid: Grid, factor: sparse.csr_array
 ) -> tuple[sparse.csr_array, list[Kinship], Flags]:
-    """A standard regime's factor, with each load's total as one cause and its unbalance as others.
+    """A standard prior's factor, with each load's total as one cause and its unbalance as others.
 
     Returns:
         The new factor, each cause's kinship, and a mask of those that are a load's unbalance.

@@ -1,4 +1,4 @@
-"""The grid to first order, in one switching state and one regime.
+"""The grid to first order, in one switching state and one load prior.
 
 Errors in the grid file move the readings and the voltages together. To a single snapshot they are
 one more Gaussian cause, beside the loads. There are thousands of them, but the readings show only
@@ -20,7 +20,7 @@ from gridinv.priors.loads import LoadPrior, broad_load_prior
 from gridinv.priors.tolerances import Uncertainty
 from gridinv.trained.parameters import ModelParameters
 
-# A regime that a weak grid cannot carry is linearised nearer to the average load: at the first
+# A load prior that a weak grid cannot carry is linearised nearer to the average load: at the first
 # of these shares of the way that leaves every voltage this much of its no-load value.
 _RETREAT = (1.0, 0.6, 0.3, 0.0)
 _LOWEST_SOUND = 0.8
@@ -82,7 +82,7 @@ def nuisance(
 class _Effects:
     """The linear map from independent standard normal causes to the readings and the voltages.
 
-    An error's effect grows with the load. So the first causes are the errors at the regime's mean
+    An error's effect grows with the load. So the first causes are the errors at the prior's mean
     load, and each of the others is a random error together with a random change from that load.
     """
 

@@ -28,7 +28,7 @@ class Batch(NamedTuple):
         values: In pandapower's units, NaN where missing.
         added_std: The standard deviation that each value has besides its meter's.
         minute: Each one's minute past the hour. If it is given, they are smoothed in their order.
-        shift: What to add to the means of the regimes' inputs. It needs a single state.
+        shift: What to add to the means of the load priors' inputs. It needs a single state.
     """
 
     values: Reals
@@ -51,7 +51,7 @@ class Answer:
         evidence: The log probability of each domain, up to a constant.
         score: log p(readings) over all the domains, less what the rejections cost. Those of two
             engines with the same sensors compare.
-        state, regime: The likeliest domain, and the likeliest load regime in it.
+        state, regime: The likeliest domain, and the likeliest load load prior in it.
         settings: The probability of each position of each moving control, side by side.
         solved: There is an estimate,
         fits: and it passes the χ² tests.

@@ -35,7 +35,7 @@ def start(meters: Meters) -> ReadingSensitivity:
 
 
 def _pseudo_measurements(network: Network, usual: LoadPrior) -> tuple[Reals, sparse.csr_array]:
-    """Each input's own spread, and a row for each of the regime's codes that loads share.
+    """Each input's own spread, and a row for each of the load prior's codes that loads share.
 
     A load rated for a lower voltage than its bus has may draw what is filed, or what its response
     makes of that. Its spread covers both.

@@ -1,6 +1,6 @@
 """The learned methods with more readings than their dense matrices can take.
 
-CIIRL reads a subset of the sensors, and finds the switching state, the load regime and the
+CIIRL reads a subset of the sensors, and finds the switching state, the load load prior and the
 positions. Sparse weighted least squares then fits all the readings, with those as its prior.
 """
 
@@ -19,7 +19,7 @@ from gridinv.trained.parameters import ModelParameters
 
 # The factorisations kept: as many as make up this many nodes, inputs and sensors, or one.
 _ROOM = 150_000
-# With this share of the load metered, the regimes' spreads make no difference.
+# With this share of the load metered, the load priors' spreads make no difference.
 _NEARLY_ALL = 0.95
 # In a score, a snapshot that does not fit is as bad as this many rejections.
 _MISFIT = 40
@@ -35,7 +35,9 @@ class RefinedEngine:
         sizes[: params.grid.layout.q.stop] = np.tile(load_sizes(params.grid), 2)
         metered = abs(params.own_meters.directions).sum(axis=0) > 0
         self._means = np.array([load_prior.mean for load_prior in params.priors.loads])
-        self._serves = np.arange(len(self._means))  # the regime whose factorisation each one takes
+        self._serves = np.arange(
+            len(self._means)
+        )  # the load prior whose factorisation each one takes
         if sizes @ metered >= _NEARLY_ALL * sizes.sum():
             self._serves[:] = np.argmax([load_prior.weight for load_prior in params.priors.loads])
         self._rejection = np.median(rejection_cost(params.stats))

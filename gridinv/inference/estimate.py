@@ -54,8 +54,8 @@ class Estimate:
         cause = np.zeros(len(readings), dtype=np.int8)
         rejected = rows, sensors, reasons = _rejected(screened, answer)
         empty = np.isnan(used[:, 0]) & (not forecast)
-        if len(rows) or screened.doubts or (empty | ~answer.fits).any():
-            for own, why in screened.doubts:
+        if len(rows) or screened.distrusted or (empty | ~answer.fits).any():
+            for own, why in screened.distrusted:
                 cause[own] = np.maximum(cause[own], why)
             empty[empty] = np.isnan(used[empty][:, ~params.positions]).all(1)
             counts = ~np.broadcast_to(screened.never_heard, readings.shape)[rows, sensors]

@@ -16,7 +16,7 @@ _TYPICAL = 600  # so many of a table's times show its range
 
 
 class Expectations:
-    """It keeps the regimes of each forecast, so that their engines are built once."""
+    """It keeps the load priors of each forecast, so that their engines are built once."""
 
     def __init__(self, params: ModelParameters) -> None:
         self._params, self._grid = params, params.grid

@@ -47,14 +47,14 @@ class Screened:
     Attributes:
         kept: The readings, with NaN in place of those rejected.
         rejected: Arrays of the rows, the sensors and the reasons.
-        doubts: Rows whose estimate cannot be trusted however well it fits, and why.
+        distrusted: Rows whose estimate cannot be trusted however well it fits, and why.
         in_order: Each row follows the last in time.
         never_heard: The readings of meters that have been absent or frozen from the start.
     """
 
     kept: Reals
     rejected: list[tuple[Indices, Indices, Reason]] = field(default_factory=list)
-    doubts: list[tuple[Indices, Cause]] = field(default_factory=list)
+    distrusted: list[tuple[Indices, Cause]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     in_order: bool = True
     never_heard: Flags = np.False_  # type: ignore[assignment]
@@ -79,7 +79,9 @@ class Screened:
             own, sensors = np.nonzero(rows[:, None] & named & ~np.isnan(self.kept))
             self.rejected.append((own, sensors, reason))
         if len(columns) > most_rejected(len(named)):
-            self.doubt(np.ones(len(self.kept), dtype=bool) if rows is None else rows, Cause.COLUMNS)
+            self.distrust(
+                np.ones(len(self.kept), dtype=bool) if rows is None else rows, Cause.COLUMNS
+            )
 
     def restore(self, rows: Indices, sensors: Flags, *reasons: Reason) -> None:
         """Take back the rejections that a hypothesis has accounted for."""
@@ -88,13 +90,15 @@ class Screened:
                 still = ~(np.isin(own, rows) & sensors[columns])
                 self.rejected[k] = own[still], columns[still], reason
 
-    def doubt(self, rows: Flags, cause: Cause) -> None:
+    def distrust(self, rows: Flags, cause: Cause) -> None:
         if rows.any():
-            self.doubts.append((np.flatnonzero(rows), cause))
+            self.distrusted.append((np.flatnonzero(rows), cause))
 
     @property
-    def doubtful(self) -> Indices:
-        return np.unique(np.concatenate([np.zeros(0, dtype=int), *(own for own, _ in self.doubts)]))
+    def suspect_rows(self) -> Indices:
+        return np.unique(
+            np.concatenate([np.zeros(0, dtype=int), *(own for own, _ in self.distrusted)])
+        )
 
     def mask(self, *reasons: Reason) -> Flags | None:
         """The readings rejected for some reasons, if there are any."""
@@ -155,7 +159,7 @@ class Screen:
             self._out_of_range(screened, wild)
         if stuck is not None:
             screened.reject(stuck, Reason.FROZEN)
-            screened.doubt(np.asarray(stuck.all(1)), Cause.STALLED)
+            screened.distrust(np.asarray(stuck.all(1)), Cause.STALLED)
         elif in_order and len(readings) > 2:
             self._stuck(
                 screened, readings if held is None else np.where(held, np.nan, readings), timed
@@ -185,7 +189,7 @@ class Screen:
         screened.reject(frozen(readings, self._coarsest, unit), Reason.FROZEN)
         if (repeats := stalled(readings, self._coarsest, unit, timed)).any():
             screened.reject(np.broadcast_to(repeats[:, None], readings.shape), Reason.FROZEN)
-            screened.doubt(repeats, Cause.STALLED)
+            screened.distrust(repeats, Cause.STALLED)
             screened.notes.append(
                 "Every reading repeats that of the snapshot before for a stretch, as when a link "
                 "stalls. The repeats are not readings, and have no estimate."

@@ -42,7 +42,7 @@ def record(
         if hypothesis.misfiled:
             _misfiled(scorer, average, np.flatnonzero(leads), screened)
         if hypothesis.noisy:
-            screened.doubt(leads, Cause.COLUMNS)
+            screened.distrust(leads, Cause.COLUMNS)
             screened.notes.append(
                 f"The readings of {_names(params, hypothesis.noisy, 3)} are far noisier than their "
                 "std_dev says, or far from the grid. Check std_dev and its unit in the sensor "
@@ -113,7 +113,7 @@ def _supply(scorer: Scorer, average: Average, screened: Screened) -> None:
         rows, topology = suspected[state[suspected] == k], scorer.topologies[k]
         unsure[rows] |= scorer.observed.unexplained(rows, topology)
         screened.restore(rows, at.de_energised(topology), Reason.DEAD, Reason.ABSENT)
-    screened.doubt(unsure, Cause.SUPPLY)
+    screened.distrust(unsure, Cause.SUPPLY)
 
 
 def _misfiled(scorer: Scorer, average: Average, rows: Indices, screened: Screened) -> None:

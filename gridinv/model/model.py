@@ -221,7 +221,7 @@ class Model:
     def _snapshot(
         self, recalled: Recalled, time: object, profiles: Profiles | None, memory: Memory
     ) -> Snapshot:
-        added_std = None if recalled.doubt is None else (recalled.doubt * self._scale)[None]
+        added_std = None if recalled.added_std is None else (recalled.added_std * self._scale)[None]
         batch = Batch((recalled.values * self._scale)[None], added_std)
         stuck = None if recalled.frozen is None else recalled.frozen[None]
         expectations, forecasts = self.estimator.expectations, []
@@ -277,8 +277,8 @@ class Model:
         limits.VALUES.check(held, "The result")
         order = time_order(time)
         own = aligned if isinstance(order, slice) else aligned.take(order)
-        doubt = None if own.doubt is None else own.doubt * self._scale
-        batch = Batch(own.values, doubt, minutes(own.time) if smooth else None)
+        added_std = None if own.added_std is None else own.added_std * self._scale
+        batch = Batch(own.values, added_std, minutes(own.time) if smooth else None)
         forecasts = self.estimator.expectations(own.time, own.values, profiles)
         estimate = self.estimator.step(
             batch, Context(seconds(own.time), own.held, forecasts=forecasts)

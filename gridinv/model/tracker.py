@@ -28,7 +28,7 @@ class Tracker:
     """Takes readings as they come, and uses none that is later than the estimate.
 
     Make one with `Model.tracker`. It holds each position and each sensor's last value, whose
-    doubt grows with its age, and it rejects the readings of a meter that has frozen.
+    noise grows with its age, and it rejects the readings of a meter that has frozen.
     """
 
     def __init__(

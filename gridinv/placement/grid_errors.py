@@ -21,7 +21,7 @@ _MOST_CAUSES = 256
 
 
 class Effects(NamedTuple):
-    """The errors as standard normal causes, in one load regime.
+    """The errors as standard normal causes, in one load load prior.
 
     Attributes:
         readings: (sensors, causes), in units of the noise.
@@ -49,7 +49,7 @@ class GridErrors:
         self._meters = Meters(Network(grid), sensors) if errors else None
 
     def effects(self, load_prior: LoadPrior, nodes: Indices) -> Effects:
-        """An error's effect grows with the load, so they are taken at the regime's own."""
+        """An error's effect grows with the load, so they are taken at the load prior's own."""
         params, meters, shown = self._params, self._meters, self._params.grid.shown
         found = no_nuisance(params)
         if meters is not None:

@@ -1,7 +1,7 @@
 """Where new sensors remove the most error. Nothing is trained.
 
 The error is the mean square of the voltage phasor's error, Δvm² + Δva² with the angle in radians,
-on the grid's tangent at a usual day. It has three parts: what is left in each load regime while
+on the grid's tangent at a usual day. It has three parts: what is left in each load load prior while
 the taps and capacitors are known; what is left while they are not; and what it costs to take one
 switching state for another, times the probability of doing so.
 

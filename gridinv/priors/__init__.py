@@ -1,1 +1,1 @@
-"""What is assumed before any reading: load regimes, switching states and tolerances."""
+"""What is assumed before any reading: load load priors, switching states and tolerances."""

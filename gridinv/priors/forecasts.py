@@ -1,7 +1,7 @@
 """Profiles as priors: what is expected of each load at each time, and how far that may be off.
 
 A forecast moves the prior's mean in every snapshot. Its spread grows with the forecast, so the
-times are put into a few groups that are alike, each with regimes from a good forecast to a poor.
+times are put into a few groups that are alike, each with priors from a good forecast to a poor.
 """
 
 from collections.abc import Callable, Sequence
@@ -41,8 +41,8 @@ class Forecast:
     Attributes:
         name: What the user knows it as, or "" if the user need not hear of it.
         group: Each snapshot's, or −1 if there is no forecast for it.
-        regimes: Those of each group.
-        shift: Gives what some snapshots of one group add to the means of its regimes.
+        load_priors: Those of each group.
+        shift: Gives what some snapshots of one group add to the means of its load priors.
     """
 
     name: str
@@ -61,9 +61,9 @@ class Pattern:
     """How the loads moved with the time of day and week in a history.
 
     Attributes:
-        table: What to add to the regime's mean at each whole hour, (2, 24, inputs): on working
+        table: What to add to the load prior's mean at each whole hour, (2, 24, inputs): on working
             days and at the weekend.
-        regime: The prior about that.
+        load_prior: The prior about that.
     """
 
     table: Reals
@@ -142,7 +142,7 @@ class Forecaster:
         return power.real / np.sqrt(self._size)
 
     def _grades(self, power: Phasors, floor: Reals) -> tuple[LoadPrior, ...]:
-        """The regimes of one group. The loads with no forecast keep the prior of any day."""
+        """The load priors of one group. The loads with no forecast keep the prior of any day."""
         grid, others, mean = self._grid, broad_load_prior(self._grid), power.mean(0)
         at, size = grid.layout, _rms(power)
         kept = np.ones(at.size)

@@ -1,8 +1,8 @@
 """Load regimes: Gaussian priors on the loads and sources, from light load to strong solar.
 
-In a regime the continuous inputs are mean + factor @ z, with z standard normal. The figures are
+In a load prior the continuous inputs are mean + factor @ z, with z standard normal. The figures are
 shares of each load's nominal power, so they suit any grid. They are wide on purpose: the
-readings pick the regime, and a feeder's own history can add sharper ones.
+readings pick the load prior, and a feeder's own history can add sharper ones.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from gridinv.physics.grid import Grid
 SOURCE_SPREAD_PU = 0.015
 _TECHNOLOGIES = ("", "solar", "wind")
 SHARED_CODES = 3 + len(_TECHNOLOGIES)
-"""A standard regime's first codes move all the loads. Three for each load follow."""
+"""A standard load prior's first codes move all the loads. Three for each load follow."""
 # A load listed with no power may still draw some: this share of the median load.
 _SMALLEST_LOAD = 0.2
 
@@ -28,7 +28,7 @@ class LoadPrior:
     Attributes:
         mean: (inputs,).
         factor: (inputs, codes).
-        weight: How often the regime is expected, relative to the others.
+        weight: How often the load prior is expected, relative to the others.
     """
 
     name: str
@@ -87,7 +87,7 @@ MISFILED = "misfiled load"
 
 
 def standard_load_priors(grid: Grid) -> tuple[LoadPrior, ...]:
-    """The regimes that every model knows."""
+    """The load priors that every model knows."""
     size, roles = load_sizes(grid), np.array([load.role for load in grid.loads], dtype=str)
     much = size[roles == "generation"].sum() > _MUCH_PLANT * size[roles == "demand"].sum()
     return tuple(_load_prior(grid, shape) for shape in _SHAPES + _WITH_PLANT * bool(much))
@@ -108,7 +108,7 @@ def new_load_prior(grid: Grid) -> LoadPrior:
 
 
 def broad_load_prior(grid: Grid) -> LoadPrior:
-    """One regime for every ordinary day: the pseudo-measurements of `--method wls`."""
+    """One load prior for every ordinary day: the pseudo-measurements of `--method wls`."""
     return _load_prior(grid, _Shape("any load", 1, (0.6, 0.35, 0.3), (0, 0.1, 0.2), 0.12))
 
 

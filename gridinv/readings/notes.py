@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gridinv.errors import listing
 
-BRIDGED = "Where these sensors gave no valid reading, their last one holds, with a growing doubt"
+BRIDGED = "Where these sensors gave no valid reading, their last one holds, with growing noise"
 
 
 @dataclass

@@ -17,7 +17,7 @@ class Readings:
 
     Attributes:
         values: NaN where missing. In the sensors' own units until `scaled`, as `align` does.
-        doubt: The standard deviation that each value has besides its meter's, as it was not taken
+        added_std: The noise that each value has besides its meter's, as it was not taken
             at its snapshot's time. It is in the sensor's own unit, and never NaN. None is none.
         held: Whether alignment repeated the value, so that it is no sign of a frozen meter.
         notes: What the user should know of the alignment.
@@ -25,7 +25,7 @@ class Readings:
 
     time: pd.Index
     values: Reals
-    doubt: Reals | None = None
+    added_std: Reals | None = None
     held: Flags | None = None
     notes: tuple[str, ...] = ()
 
@@ -33,9 +33,9 @@ class Readings:
         return len(self.values)
 
     def take(self, rows: Indices | Flags | slice) -> "Readings":
-        doubt = None if self.doubt is None else self.doubt[rows]
+        added_std = None if self.added_std is None else self.added_std[rows]
         held = None if self.held is None else self.held[rows]
-        return Readings(self.time[rows], self.values[rows], doubt, held, self.notes)
+        return Readings(self.time[rows], self.values[rows], added_std, held, self.notes)
 
     def scaled(self, sensors: Sequence[Sensor]) -> "Readings":
         """With new values, in pandapower's units."""
@@ -43,12 +43,12 @@ class Readings:
         return replace(self, values=np.multiply(self.values, scale, order="C"))
 
     def simultaneous(self, sensors: Sequence[Sensor]) -> "Readings":
-        """Only the values that stand for their snapshot's own time, for what cannot weigh doubt."""
+        """Only the values of their snapshot's own time, for what cannot weigh added noise."""
         loose = np.zeros(self.values.shape, dtype=bool)
         if self.held is not None:
             loose |= self.held & np.array([not sensor.quantity.is_position for sensor in sensors])
-        if self.doubt is not None:
-            loose |= self.doubt > [sensor.std_dev / sensor.scale for sensor in sensors]
+        if self.added_std is not None:
+            loose |= self.added_std > [sensor.std_dev / sensor.scale for sensor in sensors]
         values, notes = np.where(loose, np.nan, self.values), self.notes
         if len(lost := np.flatnonzero(2 * loose.sum(0) > np.isfinite(self.values).sum(0))):
             names = [sensors[k].name for k in lost.tolist()]
@@ -76,4 +76,4 @@ def joined(parts: Sequence[Readings]) -> Readings:
         return replace(parts[0], notes=())
     values = np.concatenate([part.values for part in parts])
     time = parts[0].time.append([part.time for part in parts[1:]])
-    return Readings(time, values, stacked("doubt", float), stacked("held", bool))
+    return Readings(time, values, stacked("added_std", float), stacked("held", bool))

@@ -55,7 +55,7 @@ def latent(result: Result, part: str = "Zs", *, ax: Axes | None = None) -> Axes:
 def encode(result: Result, rows: Indices, part: str) -> tuple[Reals, Indices]:
     """The Zs or Zc of some snapshots, and their clusters.
 
-    Zc is taken under each snapshot's own state and settings, but all in the widest regime, so
+    Zc is taken under each snapshot's own state and settings, but all in the widest load prior, so
     that one code stands for the same injections everywhere. The codes of the grid's errors,
     whose number depends on the state, are left out.
     """

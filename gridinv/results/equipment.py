@@ -1,4 +1,4 @@
-"""What an outcome says of the switches, taps and capacitors, and of when they moved."""
+"""What an estimate says of the switches, taps and capacitors, and of when they moved."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

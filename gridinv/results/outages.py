@@ -1,4 +1,4 @@
-"""The outages in an outcome, from the loss of supply to its restoration."""
+"""The outages in an estimate, from the loss of supply to its restoration."""
 
 from itertools import pairwise
 

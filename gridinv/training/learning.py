@@ -172,13 +172,13 @@ def _with_history(
     filed = replace(filed, notes=(*filed.notes, *screened.notes))
     states = np.full(len(history.values), -1)
     states[rows], fits = _tell_states(trainer, draft, history, rows) if several else (0, True)
-    states[screened.doubtful] = -1
+    states[screened.suspect_rows] = -1
     fit = calibrate(filed, tolerances, history, states, _stage(progress, 0, _CALIBRATED))
     params = taught(fit, tolerances, states, history)
     if several and (np.mean(fits) < 1 - _RELABELLED or (states[rows] > 0).mean() > _RELABELLED):
         draft, right = trainer.run(params, None, steps=1), replace(history, values=fit.right)
         before, states[rows] = states.copy(), _tell_states(trainer, draft, right, rows)[0]
-        states[screened.doubtful] = -1
+        states[screened.suspect_rows] = -1
         if (states != before)[rows].mean() > _RELABELLED:
             fit = calibrate(filed, tolerances, history, states, lambda _: None)
         params = taught(fit, tolerances, states, history)

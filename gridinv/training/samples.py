@@ -1,4 +1,4 @@
-"""Simulated snapshots to learn from: every regime, with taps and capacitors moving."""
+"""Simulated snapshots to learn from: every load prior, with taps and capacitors moving."""
 
 from collections.abc import Callable, Iterator, Sequence
 

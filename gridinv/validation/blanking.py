@@ -187,7 +187,7 @@ def _estimate(model: Model, values: Reals, doubtful: np.ndarray, group: Indices)
     column, unit = (part[group] for part in params.recorded_as)
     for rows in np.array_split(np.arange(len(values)), -(-len(values) // block_rows(model))):
         screened = Screened(values[rows], in_order=False)
-        screened.doubt(doubtful[rows], Cause.COLUMNS)
+        screened.distrust(doubtful[rows], Cause.COLUMNS)
         outcome = model.estimator.solve(Batch(values[rows]), screened)
         result = Result(outcome, pd.Index(rows))
         expected, std = (t.to_numpy()[:, column] for t in (result.expected, result.expected_std))

@@ -44,7 +44,7 @@ class Recording:
         marks = pd.DataFrame(voltages.astype(np.float32)).assign(time=0 if at is None else at)
         screened = model.estimator.screen(Batch(values), Context(at))[1]
         notes += screened.notes
-        doubtful = np.isin(np.arange(len(values)), screened.doubtful)
+        doubtful = np.isin(np.arange(len(values)), screened.suspect_rows)
         return cls(screened.kept, doubtful, pd.util.hash_pandas_object(marks, False).to_numpy())
 
     def __len__(self) -> int:

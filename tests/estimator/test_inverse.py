@@ -21,7 +21,7 @@ GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(
 
 
 def wide_flow(network, count, seed):
-    """Snapshots from every regime, with the taps and capacitors moved."""
+    """Snapshots from every load prior, with the taps and capacitors moved."""
     rng, at = np.random.default_rng(seed), network.grid.layout
     y = np.vstack(
         [r.sample(int(count * r.weight), rng) for r in standard_load_priors(network.grid)]
@@ -103,7 +103,7 @@ def test_a_restored_inverse_is_the_same(switched):
 
 
 def test_ieee123_beats_the_best_linear_inverse_on_ordinary_days():
-    """The inverse is trained on the wide regimes, and the linear one on ordinary days alone."""
+    """The inverse is trained on the wide load priors, and the linear one on ordinary days alone."""
     grid = load_grid("ieee123")
     network = Network(grid)
     (inverse,) = train([network], count=4000)

@@ -113,7 +113,7 @@ def agree(tmp_path, table, ends, expected, live=True, **options):
     sensors = survey_export(frame if live else path, nominal_v=230, **options).sensors
     assert [(s.name, s.interval) for s in sensors] == [(name, 1800) for name in NAMES]
     found = [read_readings(source, sensors, **options).own for source in (path, frame)[: 1 + live]]
-    assert all(own.doubt is None for own in found)
+    assert all(own.added_std is None for own in found)
     found = [(own.time, own.values) for own in found]
     if live:  # the night of the change arrives line by line, and the rest in blocks
         stream = Bursts(text.encode())

@@ -45,7 +45,7 @@ def long(*rows):
 def own(frame, every=None, sensors=SENSORS):
     """The values in the sensors' own units, their doubts, and the record."""
     found = align(frame, sensors, GRID, every=every)
-    names, doubt = [s.name for s in sensors], found.doubt
+    names, doubt = [s.name for s in sensors], found.added_std
     values = pd.DataFrame(found.values / [s.scale for s in sensors], found.time, names)
     return values, pd.DataFrame(0.0 if doubt is None else doubt, found.time, names), found
 
@@ -89,7 +89,7 @@ def test_stamps_seconds_apart_are_one_snapshot(every):
     frame = melted(exact)
     frame["time"] += pd.to_timedelta(np.random.default_rng(1).uniform(-9, 14, len(frame)), "s")
     values, _, found = own(frame.sample(frac=1, random_state=0), every)
-    assert list(values.index) == list(exact.index) and found.doubt is found.held is None
+    assert list(values.index) == list(exact.index) and found.added_std is found.held is None
     assert_allclose(values[list("vpq")], exact)
     assert f"--every {every}" in own(frame)[2].notes[0]
 
@@ -100,7 +100,7 @@ def test_a_snapshot_is_the_mean_over_the_interval_that_ends_then(step):
     values, _, found = own(frame, "15min")
     means = frame.resample("15min", closed="right", label="right").mean()
     assert_allclose(values[list("vpq")], means)
-    assert found.doubt is None
+    assert found.added_std is None
 
 
 def test_angles_are_averaged_across_their_cut():
@@ -140,7 +140,7 @@ def test_energies_that_fill_a_snapshot_have_no_doubt():
     for every, expected in {"30min": [30, 60, 90, 120], "1h": [45, 105]}.items():
         values, _, found = own(frame, every)
         assert_allclose(values.e, expected)
-        assert found.doubt is None
+        assert found.added_std is None
 
 
 @pytest.mark.parametrize("every", [None, "30min"])
@@ -277,5 +277,5 @@ def test_a_file_in_blocks_is_the_whole_table(tmp_path, monkeypatch, every, shuff
     found = joined([block.own for block in blocks])
     assert list(found.time) == list(values.index)
     assert_allclose(found.values, values)
-    assert_allclose(found.doubt, doubt, atol=1e-9)
+    assert_allclose(found.added_std, doubt, atol=1e-9)
     assert_array_equal(found.held, whole.held)

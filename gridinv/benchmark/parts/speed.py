@@ -116,7 +116,7 @@ def _one_at_a_time(subject: Subject, year: Trial, best: dict[str, Lap]) -> Table
 
 
 def _latencies(jobs: list[Solver]) -> np.ndarray:
-    for job in jobs:  # each domain and regime is set up when it is first met
+    for job in jobs:  # each domain and load prior is set up when it is first met
         job()
     turn = cycle(jobs)
     return timed(lambda: next(turn)(), len(jobs)).seconds

@@ -18,7 +18,7 @@ _RANGE = 100.0
 _WILDEST = 5.0
 # std_dev often stands for a meter's bias, so noise never explains more of the changes than this.
 _MOST_NOISE = 0.9
-# A doubt below this share of std_dev adds 2% to it, and is not worth its cost.
+# Added noise below this share of std_dev adds 2% to it, and is not worth its cost.
 _NEGLIGIBLE = 0.2
 # A held value that may be off by this many spreads says nothing.
 _USELESS = 2.0
@@ -123,7 +123,7 @@ class Drift:
         level = (np.square(mean) + self._noise) / (past.square + self._noise)
         return past.change * (_STEADY_SHARE + (1 - _STEADY_SHARE) * level)
 
-    def doubt(self, variance: Reals) -> Reals | None:
+    def added_std(self, variance: Reals) -> Reals | None:
         """The standard deviations that matter, with 0 for the others. None if none does."""
         matters = variance > _NEGLIGIBLE**2 * self._noise
         return np.sqrt(np.where(matters, variance, 0)) if matters.any() else None

@@ -156,9 +156,9 @@ class Filler:
             values = np.where(slow & ~own, cover.mean, piece.values)
             held = np.isfinite(cover.mean) & ~cover.fresh
             held = held if piece.held is None else held | piece.held
-            doubt = self._drift.doubt(cover.loose * self._drift.within(past, cover.mean))
+            added_std = self._drift.added_std(cover.loose * self._drift.within(past, cover.mean))
             self._previous = before = int(times[stop - 1])
-            yield Readings(piece.time, values, doubt, held)
+            yield Readings(piece.time, values, added_std, held)
         self._waiting = [whole.take(slice(count, None))] if count < len(times) else []
         self._times = times[count:]
 

@@ -31,7 +31,7 @@ class Recalled(NamedTuple):
     """
 
     values: Reals
-    doubt: Reals | None
+    added_std: Reals | None
     frozen: Flags | None = None
     stalled: bool = False
 
@@ -112,7 +112,7 @@ class Memory:
         if self._slow:
             loose = np.maximum(1 - self._clock[1] / np.maximum(self._interval, 1e-9), 0)
             variance += np.where(self._interval > 0, loose * self._drift.within(past, values), 0)
-        return Recalled(values, self._drift.doubt(variance), *stuck)
+        return Recalled(values, self._drift.added_std(variance), *stuck)
 
     def _set_back(self, now: float, heard: Flags) -> None:
         """Once most sensors give times before their last, it is the clock that went back."""

@@ -178,7 +178,7 @@ class Resampler:
         return Readings(
             self._axis.index(times, one_zone=self._schedule.even),
             values,
-            self._drift.doubt(variance),
+            self._drift.added_std(variance),
             held if held.any() else None,
         )
 
