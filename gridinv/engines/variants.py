@@ -21,7 +21,7 @@ from gridinv.physics.arrays import Flags, Indices
 from gridinv.physics.topology import Topology
 from gridinv.priors.domains import lone_domain
 from gridinv.priors.loads import MISFILED, LoadPrior
-from gridinv.priors.tolerances import with_wrong_line
+from gridinv.priors.tolerances import with_sag, with_wrong_line
 from gridinv.readings.absence import FEWEST_ROWS, absence_groups
 from gridinv.trained.parameters import Controls, Learned, ModelParameters, SensorStatistics
 
@@ -47,6 +47,7 @@ class Variant(NamedTuple):
         load_priors: In place of the model's.
         free: It estimates the controls that are `ModelParameters.held`.
         lines: One of these branches may be far from its filed impedance.
+        sag: A source may be far out of balance.
         steps: For each sensor, the steps by which its noise is widened, or −1 to leave it out.
     """
 
@@ -54,6 +55,7 @@ class Variant(NamedTuple):
     load_priors: tuple[LoadPrior, ...] = ()
     free: bool = False
     lines: tuple[int, ...] = ()
+    sag: bool = False
     steps: bytes = b""
 
 
@@ -190,6 +192,9 @@ def varied(params: ModelParameters, variant: Variant) -> ModelParameters:
         wider = with_wrong_line(
             params.priors.uncertainty, params.grid, len(params.sensors), variant.lines
         )
+        params = params.with_priors(uncertainty=wider)
+    if variant.sag:
+        wider = with_sag(params.priors.uncertainty, params.grid, len(params.sensors))
         params = params.with_priors(uncertainty=wider)
     params = replace(params, controls=Controls(params.moving, params.held & (not variant.free)))
     return _with_noise(params, np.frombuffer(variant.steps, np.int8)) if variant.steps else params

@@ -57,6 +57,7 @@ class Hypothesis:
         load_priors: In place of the model's, for loads that those do not cover.
         free: The controls that the method holds have moved.
         lines: One of these branches is far from its filed impedance.
+        sag: A three-phase source is far out of balance.
         bursts: Held values and intervals' means are far from the loads of the moment.
         noisy: These sensors scatter far more than their std_dev says.
     """
@@ -66,6 +67,7 @@ class Hypothesis:
     load_priors: tuple[LoadPrior, ...] = ()
     free: bool = False
     lines: tuple[int, ...] = ()
+    sag: bool = False
     bursts: bool = False
     noisy: tuple[int, ...] = ()
     faults: frozenset[MeterFault] = frozenset()
@@ -102,6 +104,7 @@ class Hypothesis:
             ("load_priors", rates.MISFILED_LOADS if self.misfiled else rates.NEW_LOADS),
             ("free", controls),
             ("lines", rates.WRONG_LINE),
+            ("sag", rates.SAG),
             ("bursts", rates.INTERVAL_BURST),
             ("noisy", rates.NOISY_METERS),
         ):

@@ -178,7 +178,9 @@ class Scorer:
 
     def entry(self, candidate: Candidate) -> Entry:
         own = candidate.hypothesis
-        if own.topology in self.topologies[: self.trained] and not (own.load_priors or own.lines):
+        if own.topology in self.topologies[: self.trained] and not (
+            own.load_priors or own.lines or own.sag
+        ):
             own = replace(own, topology=None)
         if own not in self._by_hypothesis:
             parent = self._by_hypothesis.get(candidate.parent) if candidate.parent else None
@@ -372,8 +374,8 @@ class Scorer:
         return cost + switched * np.log(rates.TRANSFER.lasts) / 2
 
 
-def variant_of(hypothesis: Hypothesis) -> Variant:
-    return Variant(hypothesis.topology, hypothesis.load_priors, hypothesis.free, hypothesis.lines)
+def variant_of(own: Hypothesis) -> Variant:
+    return Variant(own.topology, own.load_priors, own.free, own.lines, own.sag)
 
 
 def _near(flags: Flags, reach: int) -> Flags:

@@ -38,6 +38,8 @@ CONTROLS_BY_HAND = Rate(0.05, _HOURS)
 """and where they have none."""
 WRONG_LINE = Rate(1e-3, FOR_GOOD)
 """A stretch of line has several times its filed impedance."""
+SAG = Rate(1e-3, 3.0)
+"""A source is far out of balance."""
 
 # The loads
 LOAD_BURST = Rate(0.02)

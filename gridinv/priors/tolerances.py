@@ -21,6 +21,7 @@ from gridinv.physics.topology import element_name
 ON_TAP = 0.1
 # Windings whose voltages are this close belong to a regulator, which has no off-load tap.
 _SAME_LEVEL = 1.25
+_SAG = 0.04  # the unbalance of a source while one phase sags
 WRONG_LINE_SPREAD = 3.0
 """Of the impedance of a line that is far from the file's, as a multiple of the filed one."""
 
@@ -212,8 +213,18 @@ def with_wrong_line(
     """With room for one of these branches to be far from its filed impedance."""
     at, spread = Places.of(grid), WRONG_LINE_SPREAD / np.sqrt(len(lines))
     errors = [Tolerated("length", "", (k,), (k, at.reactance.start + k), spread) for k in lines]
-    factor = sparse.csr_array(spread * incidence(errors, at.size + sensors))
+    return _with_causes(uncertainty, spread * incidence(errors, at.size + sensors))
+
+
+def with_sag(uncertainty: Uncertainty | None, grid: Grid, sensors: int) -> Uncertainty:
+    """With room for a three-phase source to be far out of balance."""
+    at = Places.of(grid)
+    each = sparse.eye_array(at.size + sensors, format="csc")[:, at.unbalance]
+    return _with_causes(uncertainty, each * unbalance_spread(grid, Tolerances(unbalance=_SAG)))
+
+
+def _with_causes(uncertainty: Uncertainty | None, factor: sparse.sparray) -> Uncertainty:
     if uncertainty is None:
-        return Uncertainty(factor, np.zeros((len(lines), 0)))
-    settled = np.pad(uncertainty.settled, ((0, len(lines)), (0, 0)))
+        return Uncertainty(sparse.csr_array(factor), np.zeros((factor.shape[1], 0)))
+    settled = np.pad(uncertainty.settled, ((0, factor.shape[1]), (0, 0)))
     return Uncertainty(sparse.csr_array(sparse.hstack([uncertainty.factor, factor])), settled)

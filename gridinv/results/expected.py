@@ -56,7 +56,7 @@ def _by_power_flow(own: Component) -> Reals:
 
 def _expected(own: Component) -> Reals:
     values = _by_power_flow(own)
-    if own.params.priors.uncertainty is not None or any(v.lines for v in own.variants):
+    if own.params.priors.uncertainty is not None or any(v.lines or v.sag for v in own.variants):
         for places, model in own.groups():
             for block in model.near.blocks(places):
                 causes = own.grid_causes(model, block, values[block] - own.params.stats.bias)

@@ -28,5 +28,5 @@ def compiled(function, *tables):
     programs = ProgramCache(1, [*widths, width], out.device)
     assert programs.add(0, function)
     rows = [(table.to(DEVICE), None) for table in (*tables, out)]
-    programs.run(Tasks(None, count, 1, count == 1), rows, None)
+    programs.run(Tasks(None, count, 1, count == 1), rows)
     return out.cpu()

@@ -104,3 +104,13 @@ def test_a_meter_that_is_absent_from_the_start_is_said_once(toy_model):
     result = toy_model.estimate(readings)
     assert np.flatnonzero(result.status != "ok").tolist() == [10]
     assert sum("'v5'" in note for note in result.notes) == 1 and len(result.rejected) == 31
+
+
+def test_a_sag_of_one_phase_gets_no_meter_rejected(suburb, homes):
+    grid, readings = homes.grid, suburb.history.copy()
+    sagging = [f"v_{own.name}" for own in grid.loads if grid.nodes[own.port[0]].phase == "a"]
+    readings.loc[readings.index[20:23], sagging] *= 0.94
+    result = homes.estimate(readings)
+    assert len(sagging) > 3 and result.rejected.empty and set(result.status) == {"ok"}
+    found = result.expected[sagging].iloc[20:23]
+    assert_allclose(found, readings[sagging].iloc[20:23], rtol=0.01)

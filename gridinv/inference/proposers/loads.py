@@ -1,4 +1,4 @@
-"""Proposes other priors on the loads and the noise, where the readings fit none of the model's."""
+"""Proposes other priors on the loads, the source and the noise, where the model's do not fit."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,6 +33,12 @@ class LoadProposer:
             for parent, _, rows in scorer.leaders("bursts", np.flatnonzero(faulty & added.any(1))):
                 if not parent.bursts:
                     yield Candidate(replace(parent, bursts=True), rows, parent)
+        if any(len(own.nodes) == 3 for own in self._params.grid.sources):
+            for parent, start, rows in scorer.leaders("sag", np.flatnonzero(faulty)):
+                if not parent.sag:
+                    yield Candidate(
+                        replace(parent, topology=start, sag=True, faults=frozenset()), rows
+                    )
         flows = scorer.observed.sensors.flows
         if self._params.method == "wls":  # the learned methods have this prior among their own
             strained = np.flatnonzero(scorer.lasting(_several_disagree(scorer, flows, least=1)))
