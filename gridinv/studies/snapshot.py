@@ -10,6 +10,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator, lsmr
 
 from gridinv.adapters.snapshot import SolvedCase
 from gridinv.physics.arrays import Phasors, Reals
+from gridinv.physics.grid import Grid
 from gridinv.physics.network import Network
 from gridinv.physics.parameters import Parameters, Places, corrected
 from gridinv.physics.powerflow import power_flow
@@ -26,9 +27,9 @@ def solved_case(basis: Basis, row: int, params: ModelParameters) -> SolvedCase:
     grid, rows = basis.grid, np.array([row])
     (y,), (number,), (v,) = basis.mean(rows)
     topology, errors = basis.topologies[number], basis.mean_errors(rows)
-    uncertainty, at = params.priors.uncertainty, Places.of(grid)
-    for _ in range(_ROUNDS if uncertainty else 0):
-        assert uncertainty
+    at, factor = Places.of(grid), _causes(grid, params)
+    y[grid.layout.controls] = y[grid.layout.controls].round()
+    for _ in range(_ROUNDS if factor.shape[1] else 0):
         network = Network(corrected(grid, errors), topology.closed, topology.cut)
         stamps = Parameters(network.grid)
         x = power_flow(network, y[None], drawn=True).x[0]
@@ -39,7 +40,6 @@ def solved_case(basis: Basis, row: int, params: ModelParameters) -> SolvedCase:
         gap = np.abs(v[live]) - np.abs(x[live]) - effect @ unbalance
         if not np.abs(gap).max() > _CLOSE_PU:
             break
-        factor = sparse.csr_array(uncertainty.factor[: at.size])
         by_cause = effect @ aslinearoperator(factor)
         errors = (
             errors
@@ -54,6 +54,21 @@ def solved_case(basis: Basis, row: int, params: ModelParameters) -> SolvedCase:
     )
     y = y[np.concatenate([~added, ~added, np.ones(len(y) - 2 * len(added), bool)])]
     return SolvedCase(params.grid, params.calibration.edits, errors, y, topology, v, extra)
+
+
+def _causes(grid: Grid, params: ModelParameters) -> sparse.csr_array:
+    """The errors that may be fitted, (errors, causes).
+
+    An estimate averages over a tap's positions, so its ratio may move by a part of a step.
+    """
+    at, uncertainty = Places.of(grid), params.priors.uncertainty
+    step = {pole[1]: abs(tap.step / tap.ratio) for tap in grid.taps for pole in tap.poles}
+    steps = np.zeros(at.size)
+    for k, branch in enumerate(grid.branches):
+        steps[at.ratio.start + k] = max(step.get(node, 0) for node in branch.nodes)
+    parts = [sparse.diags_array(steps / 2, format="csc")[:, np.flatnonzero(steps)]]
+    parts += [uncertainty.factor[: at.size]] if uncertainty else []
+    return sparse.csr_array(sparse.hstack(parts))
 
 
 def _effect(network: Network, stamps: Parameters, x: Phasors, nodes: np.ndarray) -> LinearOperator:

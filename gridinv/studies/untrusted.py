@@ -2,7 +2,8 @@
 
 Leaving it out would raise a capacity. So it counts as the nearest trusted snapshot, changed by
 twice as much as trusted snapshots differ when they are that far apart: an estimate tends to fail
-when something unusual happens. A suspect one also counts as it is.
+when something unusual happens. It stays within a standard deviation of the range of all the
+estimates. A suspect one also counts as it is.
 """
 
 import numpy as np
@@ -44,7 +45,8 @@ class Periods:
             self.notes.append(
                 f"The estimate is suspect or failed at {times}. "
                 + (
-                    "The safe figures allow for what may have happened then."
+                    "The safe figures allow for what may have happened then, and so are lower. To "
+                    "leave those times out, set the shape to 0 there."
                     if self.bounded
                     else "Too few others can be trusted to say what happened then, so the safe "
                     "figures are zero. Mend the cause, or set the shape to 0 at those times."
@@ -67,8 +69,13 @@ class Periods:
         if not (self.bounded and self._lag[periods].any()):
             return 0.0
         found = np.zeros((len(periods), draws, w.shape[1]), np.complex64)
+        w = np.nan_to_num(w)
+        size = np.abs(w)
+        low, high = size.min(0) - size.std(0), size.max(0) + size.std(0)
         for k in np.flatnonzero(self._lag[periods]):
             pairs = np.searchsorted(self.estimated, self._pairs(self._lag[periods[k]]))
             start, end = self._rng.permuted(self._rng.choice(pairs, draws), axis=1).T
-            found[k] = _UNUSUAL * np.nan_to_num(w[end] - w[start])
+            near = w[self.row[periods[k]]]
+            moved = near + _UNUSUAL * np.nan_to_num(w[end] - w[start])
+            found[k] = np.abs(moved).clip(low, high) * np.exp(1j * np.angle(moved)) - near
         return found
