@@ -24,6 +24,8 @@ _QUICK = 30
 _DIVERGED_PU = 3.0
 # A longer Gauss-Newton step can cross to the low-voltage solution.
 _LONGEST_STEP_PU = 0.3
+# A node with less than this voltage at no load is a neutral, and does not belong near 1 pu.
+_NEUTRAL_PU = 0.1
 # Ties each load to the voltage wanted, as a multiple of the admittance there.
 _TIE = 1e3
 # Enough of a shunt to keep a floating part grounded.
@@ -42,8 +44,9 @@ def starting_point(conditions: Conditions, mean: Reals) -> Reals:
     """The unknowns at the power flow of `mean`, or at flat voltages if that is no guide."""
     network = conditions.network
     flow = power_flow(network, mean[None], drawn=True, tolerance=1e-6)
-    vm = np.abs(flow.x[0, : len(network.live)][network.live])
-    if flow.solved[0] and np.abs(vm - 1).max() < _LONGEST_STEP_PU:
+    nodes = np.flatnonzero(network.live)
+    vm = np.abs(flow.x[0, nodes[np.abs(network.no_load[nodes]) > _NEUTRAL_PU]])
+    if flow.solved[0] and np.abs(vm - 1).max(initial=0) < _LONGEST_STEP_PU:
         return conditions.unknowns(flow.x[0], flow.y[0])
     return at_voltages(conditions, mean, _flat(network))
 
@@ -79,7 +82,7 @@ def _flat(network: Network) -> Phasors:
         network.grid, branches=tuple(map(in_series, network.grid.branches)), capacitors=()
     )
     x = Network(grid, network.closed).no_load
-    return x / (np.abs(x) + TINY)
+    return np.where(np.abs(x) > _NEUTRAL_PU, x / (np.abs(x) + TINY), x)
 
 
 def _held(conditions: Conditions, start: Reals, given: Given) -> Reals:
