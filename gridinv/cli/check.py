@@ -1,5 +1,6 @@
 """`gridinv check`."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -37,8 +38,12 @@ def check(case: str, sensors: str | None, measurements: tuple[str, ...], **setti
         options.refuse(options.READING, "without --measurements.")
 
     from gridinv import checks
+    from gridinv.cli.feeder import open_grid
 
-    found = checks.check(case, sensors, measurements or None, **settings)
+    grid: object = case
+    with suppress(GridinvError):  # the check lists it among the faults
+        grid = open_grid(case)[0]
+    found = checks.check(grid, sensors, measurements or None, **settings)
     count = None if found.sensors is None else len(found.sensors)
     rows: list[Row] = [
         ("Grid", describe(found.grid, count) if found.grid else ""),

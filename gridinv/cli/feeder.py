@@ -58,8 +58,7 @@ class Feeder:
     def open(
         cls, case: str, sensors: str | None, readings: Sequence[str] = (), **how: Any
     ) -> "Feeder":
-        key = _content(case)
-        grid = cached("grid", key, lambda: load_grid(case)) if key else load_grid(case)
+        grid, key = open_grid(case)
         notes: list[str] = []
         found = api.load_sensors(sensors, grid, readings or None, notes, **how)
         return cls(case, grid, found, key, tuple(notes))
@@ -109,6 +108,12 @@ class Feeder:
     @property
     def _sensor_key(self) -> str:
         return repr([astuple(sensor) for sensor in self.sensors])
+
+
+def open_grid(case: str) -> tuple[Grid, object]:
+    """The grid, and its `Feeder.key`. From the cache it needs no pandapower, which loads slowly."""
+    key = _content(case)
+    return cached("grid", key, lambda: load_grid(case)) if key else load_grid(case), key
 
 
 def solver_of(case: str | Grid) -> str:

@@ -163,8 +163,8 @@ def _refuse_overwriting(inputs: list[Path], feeders: list[Feeder], summaries: li
         for path in outputs
     )
     with separate_run():
-        for path in inputs:
-            protect(path)
+        for file in inputs:
+            protect(file)
         for feeder, column in product(feeders, _INPUTS) if outputs else ():
             if path := feeder.path(column):
                 with suppress(GridinvError, OSError):  # its worker says what is wrong

@@ -32,6 +32,15 @@ def process(line, **pipes):
     return subprocess.Popen([sys.executable, *line], env=env, text=True, **pipes)
 
 
+def test_the_commands_load_no_slow_library_before_they_need_it():
+    script = (
+        "import sys, gridinv.cli.estimate.run, gridinv.cli.feeder, gridinv.checks\n"
+        "slow = 'pandapower opendssdirect networkx matplotlib scipy.stats scipy.interpolate'\n"
+        "print(*sorted({*slow.split()} & {*sys.modules}))"
+    )
+    assert process(["-c", script], stdout=subprocess.PIPE).communicate()[0] == "\n"
+
+
 def test_help_and_cases_load_neither_torch_nor_pandapower():
     script = (
         "import sys; from gridinv.cli import commands\n"

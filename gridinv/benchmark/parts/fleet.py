@@ -102,7 +102,7 @@ def _answers(grid: str, truth: pd.DataFrame, found: pd.DataFrame) -> Row:
 
 def growth(suburbs: Suburbs) -> Iterator[Table]:
     """Ten times the networks, with a short history; and ten times the history, on two."""
-    few, rows = max(suburbs.count // _TIMES, _WORKERS), []
+    few, rows = max(suburbs.count // _TIMES, _WORKERS), list[Row]()
     for what, sizes in (
         ("networks", [(few, _SHORT_DAYS), (_TIMES * few, _SHORT_DAYS)]),
         ("history", [(_WORKERS, _DAYS), (_WORKERS, _TIMES * _DAYS)]),
