@@ -26,7 +26,7 @@ _FORMATS = {".json": "a pandapower network", ".dss": "a script of edits for Open
 
 def check_grid_target(case: Any, path: Path) -> None:
     """Raise an error if the corrections of this case cannot be written to `path`."""
-    source = _file_of(case)
+    source = file_of(case)
     if source and (foreign := format_of(source)):
         raise OutputError(
             f"Cannot write {path}: corrections are not saved as {foreign.title}. Write their "
@@ -54,8 +54,8 @@ def write_corrected(case: Any, edits: Edits, wanted: Grid, path: Path) -> None:
     Other corrections that are at `path` are kept, as `NAME.1.bak`, `NAME.2.bak` and so on.
     """
     check_grid_target(case, path)
-    filed, source = load_grid(case), _file_of(case)
-    if not _becomes(filed, edits, wanted):
+    filed, source = load_grid(case), file_of(case)
+    if not becomes(filed, edits, wanted):
         raise GridError(
             f"Grid {filed.name!r} is not the grid that the model was trained on. Give that file "
             "as it was then, without the corrections, or train again."
@@ -78,7 +78,7 @@ def write_corrected(case: Any, edits: Edits, wanted: Grid, path: Path) -> None:
             draft.write_bytes(data)
 
 
-def _file_of(case: Any) -> Path | None:
+def file_of(case: Any) -> Path | None:
     """The grid file, or None for a pandapower network."""
     if isinstance(case, str) and (known := list_cases().get(case)):
         return known.path
@@ -92,7 +92,7 @@ def _file_of(case: Any) -> Path | None:
     )
 
 
-def _becomes(filed: Grid, edits: Edits, wanted: Grid) -> bool:
+def becomes(filed: Grid, edits: Edits, wanted: Grid) -> bool:
     sizes = [(len(g.nodes), len(g.branches), len(g.loads), len(g.taps)) for g in (filed, wanted)]
     if sizes[0] != sizes[1] or len(edits.errors) < Places.of(filed).ratio.stop:
         return False

@@ -8,7 +8,7 @@ import numpy as np
 
 from gridinv.adapters.cases import load_grid
 from gridinv.adapters.converters import format_of
-from gridinv.adapters.corrected import _becomes, _file_of
+from gridinv.adapters.corrected import becomes, file_of
 from gridinv.atomic import check_writable, protect, whole
 from gridinv.errors import GridError, OutputError
 from gridinv.physics.arrays import Phasors, Reals
@@ -46,7 +46,7 @@ class SolvedCase:
 
 def check_snapshot_target(case: Any, path: Path) -> None:
     """Raise an error if a snapshot of this case cannot be written to `path`."""
-    source = _file_of(case)
+    source = file_of(case)
     if source and (foreign := format_of(source)):
         raise OutputError(
             f"Cannot write {path}: snapshots are saved for pandapower and OpenDSS, and not as "
@@ -70,9 +70,9 @@ def check_snapshot_target(case: Any, path: Path) -> None:
 
 def write_snapshot(case: Any, solved: SolvedCase, title: str, path: Path) -> None:
     check_snapshot_target(case, path)
-    filed, source = load_grid(case), _file_of(case)
+    filed, source = load_grid(case), file_of(case)
     none = Edits(np.zeros(Places.of(filed).size), np.zeros(len(filed.taps), int))
-    fitting = (own for own in (solved.edits or none, none) if _becomes(filed, own, solved.grid))
+    fitting = (own for own in (solved.edits or none, none) if becomes(filed, own, solved.grid))
     if (edits := next(fitting, None)) is None:
         raise GridError(
             f"Grid {filed.name!r} is not the grid that the model was trained on. Give that file "

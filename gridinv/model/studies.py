@@ -168,5 +168,7 @@ class Studies:
         case = solved_case(self.basis, row, self.estimate.params)
         if is_recovered(self.grid):
             write_solved_model(case, str(self.time[row]), Path(path))
+        elif grid is None:
+            raise OptionError("Give as `grid` the file or network that the model was trained on.")
         else:
             write_snapshot(grid, case, str(self.time[row]), Path(path))
