@@ -132,7 +132,20 @@ class Posterior:
                 effect = Effect(terms.columns[own], terms.series[own])
                 left = misfit.tempered(effect, self._size(direction), linear)
                 odds[alike] -= (evidence - left) * (1 if k < first else -1)
+                if k >= first:
+                    odds[self._changes] -= (evidence - left) * self._stand_ins(begun, k)
         return Selection(replace(faults, odds=odds), begun.chosen)
+
+    def _stand_ins(self, begun: Selection, undoing: int) -> Reals:
+        """The share of a fault's evidence that each change would take over if it were undone.
+
+        That is overstated alike. Otherwise a fault would give way to any that mimics it, such as
+        the same fault in another meter of the same flow.
+        """
+        undone = begun.flipped(undoing)
+        shares = undone.gains / max(begun.score - undone.score, _WORTH)
+        adds = np.array([own.added is not None for own in self.changes])
+        return (shares.clip(0, 1) * (begun.gains <= 0))[self._changes] * adds
 
     def _promising(self, start: Sequence[int]) -> Indices:
         """The unknowns that are weighed as faults, by a rough measure of their gain."""

@@ -141,7 +141,9 @@ class Selection:
             tried.add(k := waiting[0])
             clashing = [j for j in best.chosen if j != k and self.faults.clash[k, j]]
             other = best.flipped(k, *clashing).climbed([k]).climbed()
-            best = other if other.score > best.score + _ROUNDING else best
+            # If the earlier fault stays after all, the rest are vast effects that cancel in error.
+            idle = k in undoing and k not in other.chosen
+            best = other if other.score > best.score + _ROUNDING and not idle else best
         return best
 
     def alternatives(self, fault: int | None) -> list[tuple[float, "Selection"]]:

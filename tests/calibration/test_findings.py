@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandapower as pp
+import pandas as pd
 import pytest
 
 import gridinv
@@ -152,3 +153,37 @@ def test_an_impedance_that_no_type_explains_points_to_the_route():
     found = findings(gridinv.load_grid(make_net()), SENSORS, readings)
     far = found["learned"] > found["filed"] * 2.5
     assert far.any() and found["finding"].str.contains("an open point").equals(far)
+
+
+LANE = """\
+New Circuit.lane basekv=0.4 bus1=board
+New Line.lane bus1=board bus2=pillar r1=0.25 x1=0.08 r0=1 x0=0.3 length=0.25 units=km
+New Load.a phases=1 bus1=pillar.1 kv=0.23 kw=20 kvar=6
+New Load.b phases=1 bus1=pillar.2 kv=0.23 kw=15 kvar=6
+New Load.c phases=1 bus1=pillar.3 kv=0.23 kw=18 kvar=5
+Set voltagebases=[0.4]
+CalcVoltageBases
+"""
+
+
+@pytest.mark.parametrize("kind", ["swap", "clock"])
+def test_of_two_meters_of_one_flow_the_sound_one_is_not_blamed(tmp_path, kind):
+    pytest.importorskip("opendssdirect")
+    (tmp_path / "lane.dss").write_text(LANE)
+    rows = [
+        (f"{bus}.{q}{phase}", q, *place, phase, 0.1, unit)
+        for bus, side in (("board", "from"), ("pillar", "to"))
+        for q, unit in (("v", "V"), ("p", "kW"), ("q", "kvar"))
+        for place in [("bus", bus, "") if q == "v" else ("line", "lane", side)]
+        for phase in "abc"
+    ]
+    header = "name measurement_type element_type element side phase std_dev unit"
+    grid = gridinv.load_grid(tmp_path / "lane.dss")
+    sensors = load_sensors(pd.DataFrame(rows, columns=header.split()), grid)
+    readings = recorded(grid, sensors).readings
+    if kind == "swap":
+        readings = swapped(readings, ("pillar.pb", "pillar.qb"))
+    else:
+        readings = readings.assign(**readings.filter(like="pillar").shift(4))
+    (row,) = findings(grid, sensors, readings).itertuples()
+    assert row.kind == kind and "board" not in row.elements
