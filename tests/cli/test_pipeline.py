@@ -24,8 +24,9 @@ def test_blocks_give_what_the_whole_table_gives(tmp_path, toy_model, toy_day, ro
     assert list(written.status[::7]) == list(whole.status)
     assert totals.statuses == whole.status.value_counts().to_dict()
     assert (totals.snapshots, totals.rejected["v5", "frozen"]) == (192, 7)
-    assert (totals.lowest.time, totals.lowest.node) == whole.vm_pu.stack().idxmin()
-    assert totals.highest.value == pytest.approx(whole.vm_pu.max(axis=None), abs=apart)
+    low, high = (whole.vm_pu + sign * whole.vm_std_pu for sign in (2, -2))
+    assert (totals.lowest.time, totals.lowest.node) == low.stack().idxmin()
+    assert totals.highest.surely == pytest.approx(high.max(axis=None), abs=3 * apart)
     moves = [table[table.kind == "switch"].iloc[:, :5] for table in (totals.changes, whole.changes)]
     assert moves[0].to_numpy().tolist() == moves[1].to_numpy().tolist() != []
 

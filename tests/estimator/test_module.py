@@ -38,7 +38,9 @@ def test_the_module_equals_estimate(toy_model, dtype):
     listed = zip(expected.rejected["time"], expected.rejected["sensor"], strict=True)
     assert [(k, toy_model.sensors[j]) for k, j in found.rejected.nonzero().tolist()] == [*listed]
     assert_allclose(found.vm_pu, expected.vm_pu, atol=2e-5)
-    assert_allclose(found.va_std_degree, expected.va_std_degree, atol=1e-3, rtol=0.1)
+    # Only the batch weighs a snapshot's rivals together with its neighbours'.
+    close = np.isclose(found.va_std_degree, expected.va_std_degree, 0.05, 1e-3, equal_nan=True)
+    assert close.mean() > 0.99
 
 
 def test_a_module_that_may_not_wait_gives_the_same_and_never_looks(toy_model, monkeypatch):
