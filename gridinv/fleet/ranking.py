@@ -59,7 +59,7 @@ def headlines(table: pd.DataFrame, direction: str) -> dict[str, str]:
     spread = dict.fromkeys(map(kilowatts, mw[mw > 0].agg(["min", "max"]).dropna()))
     errors = known["record_errors"].dropna()
     records = (
-        f"{errors.sum():,} found with a probability of at least 95%, in {(errors > 0).sum():,} of "
+        f"{errors.sum():,} errors that are at least 95% sure, in {(errors > 0).sum():,} of "
         f"{len(errors):,} networks. On a wrong phase: {known['wrong_phase'].sum():,}. On a wrong "
         f"transformer: {known['wrong_transformer'].sum():,}. Unlisted solar: "
         f"{known['unlisted_solar'].sum():,}."
@@ -68,9 +68,9 @@ def headlines(table: pd.DataFrame, direction: str) -> dict[str, str]:
         "Over limits": f"{over.sum():,} of {known['customers'].sum():,} customers, in "
         f"{(over > 0).sum():,} of {len(known):,} networks, are known to have been beyond a voltage "
         f"limit. For {known['maybe_over'].sum():,} more the readings cannot tell.",
-        "Capacity": f"In {(mw == 0).sum():,} of {len(known):,} networks, the median customer can "
-        f"safely add no {direction}."
-        + (f" In the others, it can add {' to '.join(spread)} kW." if spread else ""),
+        "Capacity": f"In {(mw == 0).sum():,} of {len(known):,} networks, the median customer has "
+        f"no safe capacity for {direction}."
+        + (f" In the others, it has {' to '.join(spread)} kW." if spread else ""),
         "Records": records if len(errors) else "No network had a history to check them by.",
     }
 
