@@ -36,7 +36,7 @@ def bad_data_pass(
     readings: Tensor,
     posterior: Posterior,
     exact: bool = False,
-    lean: Tensor | None = None,
+    offset: Tensor | None = None,
 ) -> BadData | None:
     """Estimate the doubtful samples again, and update `posterior`.
 
@@ -51,7 +51,7 @@ def bad_data_pass(
     if runner.waits:
         answer = Posterior(posterior.table[rows], posterior.columns)
         readings, active = readings[rows], active[rows]
-        lean = None if lean is None else lean[rows]
+        offset = None if offset is None else offset[rows]
     to_smooth, rounds = bool(posterior.message.shape[1]), itertools.count()
     most_gaps = count - 1 if runner.waits else min(count - 1, MOST_GAPS_UNSEEN)
 
@@ -59,7 +59,7 @@ def bad_data_pass(
         return runner.may_exceed(mask, 0)
 
     def estimate(active: Tensor, rejected: Tensor) -> tuple[Tensor, Tensor]:
-        sample = model.prepare(readings.masked_fill(rejected, torch.nan), active, batch, lean)
+        sample = model.prepare(readings.masked_fill(rejected, torch.nan), active, batch, offset)
         proposed = model.propose(sample)
         if next(rounds) and not exact:  # without its bad reading, a sample is mostly plain again
             model.do(sample, model.sift(sample, proposed), to_smooth=to_smooth, into=answer)

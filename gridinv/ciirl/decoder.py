@@ -44,7 +44,7 @@ class Tangent:
         cause_change, target_change: The change in the causes, and in the targets, for rows of
             changes in the inputs. On a large system their matrices would not fit in memory.
         by_setting: A row for each setting.
-        blur: The variance of the targets over whatever else the state stands for.
+        extra_variance: The variance of the targets over whatever else the state stands for.
         additive: So many of the last elements of Zc are the last inputs, and only add their
             effect to the readings and the targets. The decoder knows nothing of them.
     """
@@ -56,7 +56,7 @@ class Tangent:
     cause_change: Callable[[Tensor], Tensor]
     target_change: Callable[[Tensor], Tensor]
     by_setting: Effect
-    blur: Tensor | float = 0.0
+    extra_variance: Tensor | float = 0.0
     additive: int = 0
     direct: Direct | None = None
 
@@ -87,19 +87,19 @@ class Decoder(Protocol):
         """The readings and the targets."""
 
 
-class Leaning:
+class Shifted:
     """A decoder for samples whose priors are each shifted by a known amount, as by a forecast.
 
     Args:
-        lean: For each sample, what the shift adds to the readings to first order, which has been
+        offset: For each sample, what the shift adds to the readings to first order, which has been
             taken off them, and then what it adds to the causes.
     """
 
-    def __init__(self, decoder: Decoder, lean: Tensor, readings: int) -> None:
+    def __init__(self, decoder: Decoder, offset: Tensor, readings: int) -> None:
         self._decoder, self._readings, self._causes = (
             decoder,
-            lean[:, :readings],
-            lean[:, readings:],
+            offset[:, :readings],
+            offset[:, readings:],
         )
 
     def decode(

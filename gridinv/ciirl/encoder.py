@@ -143,7 +143,7 @@ class Encoder(Marginal):
 
         self.code, self._first = keep(code), keep(code[:, first])
         self.step = keep(_main_directions(step))
-        self.gain, self.variance = keep(gain), keep(variance + tangent.blur)
+        self.gain, self.variance = keep(gain), keep(variance + tangent.extra_variance)
         self.effect, self.widening = keep(effect), keep(effect.square())
         self._start = keep(torch.cat([torch.zeros(count), tangent.causes]))
         self._encode = keep(torch.cat([torch.cat(row, dim=1) for row in encode]))

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from gridinv.bad_data import FALSE_MISFIT
-from gridinv.ciirl.decoder import Decoder, Leaning
+from gridinv.ciirl.decoder import Decoder, Shifted
 from gridinv.ciirl.encoder import HEAVY_TAILS, Encoder, Marginal, Observed
 from gridinv.ciirl.gaps import Pattern
 from gridinv.ciirl.posterior import DIVERGED, IMPOSSIBLE, covering, root, table_of
@@ -53,7 +53,7 @@ class Choice:
 
 
 def intervene(
-    decoder: Decoder | Leaning,
+    decoder: Decoder | Shifted,
     encoder: Encoder,
     choice: Choice,
     exact: bool,
@@ -152,7 +152,7 @@ def intervene(
     )
 
 
-def intervene_leaning(
+def intervene_shifted(
     decoder: Decoder,
     encoder: Encoder,
     choice: Choice,
@@ -160,12 +160,12 @@ def intervene_leaning(
     to_smooth: bool,
     pattern: Pattern,
     readings: Tensor,
-    lean: Tensor,
+    offset: Tensor,
     *given: Tensor,
 ) -> Tensor:
-    """`intervene`, with each sample's prior shifted by its row of `lean`."""
-    leaning = Leaning(decoder, lean, readings.shape[1])
-    return intervene(leaning, encoder, choice, exact, to_smooth, pattern, readings, *given)
+    """`intervene`, with each sample's prior shifted by its row of `offset`."""
+    shifted = Shifted(decoder, offset, readings.shape[1])
+    return intervene(shifted, encoder, choice, exact, to_smooth, pattern, readings, *given)
 
 
 def _overruled(

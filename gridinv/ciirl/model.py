@@ -19,7 +19,7 @@ from gridinv.ciirl.batching.sample import Sample
 from gridinv.ciirl.decoder import Decoder
 from gridinv.ciirl.encoder import HEAVY_TAILS, Encoder, Marginal
 from gridinv.ciirl.gaps import Pattern
-from gridinv.ciirl.intervention import Choice, intervene, intervene_leaning, linear_evidence
+from gridinv.ciirl.intervention import Choice, intervene, intervene_shifted, linear_evidence
 from gridinv.ciirl.posterior import IMPOSSIBLE, Posterior, columns
 from gridinv.ciirl.proposal import FEATURES, RegimeProposal, StateProposal
 from gridinv.ciirl.settings import Setting, Settings
@@ -123,10 +123,10 @@ class CIIRL(nn.Module):
         *,
         exact: bool = False,
         to_smooth: bool = False,
-        lean: Tensor | None = None,
+        offset: Tensor | None = None,
     ) -> Posterior:
-        """`exact` is as for `do` and `lean` as for `Leaning`. `to_smooth` needs time order."""
-        sample = self.prepare(readings, lean=lean)
+        """`exact` is as for `do` and `offset` as for `Shifted`. `to_smooth` needs time order."""
+        sample = self.prepare(readings, offset=offset)
         tried = self.sift(sample, self.propose(sample))
         tried = neighbours(tried) if to_smooth else tried
         return self.do(sample, tried, exact=exact, to_smooth=to_smooth)
@@ -142,7 +142,7 @@ class CIIRL(nn.Module):
         readings: Tensor,
         wanted: Tensor | None = None,
         batch: Tensor | None = None,
-        lean: Tensor | None = None,
+        offset: Tensor | None = None,
     ) -> Sample:
         """Find the gaps, and guess what they held.
 
@@ -152,7 +152,7 @@ class CIIRL(nn.Module):
         """
         runner = self.runner.for_batch(readings if batch is None else batch, batch is not None)
         sample = Sample.of(runner, readings.contiguous())
-        sample = sample if lean is None else replace(sample, lean=lean)
+        sample = sample if offset is None else replace(sample, offset=offset)
         sample = sample if wanted is None else sample.only(wanted)
         return sample if sample.gaps is None else schedule.filled(sample, self._fill)
 
@@ -242,21 +242,21 @@ class CIIRL(nn.Module):
         states, regimes, values = len(self._log_prior), len(self._log_prior[0]), self.settings.width
         also = self.widest if exact and given is None and regime is None and regimes > 1 else None
 
-        lean = () if sample.lean is None else (sample.lean,)
+        offset = () if sample.offset is None else (sample.offset,)
 
         def term(state: int, regime: int) -> Callable[..., Tensor]:
             encoder, choice = self.encoder(state, regime), self._choice(state, regime)
-            function = intervene_leaning if lean else intervene
+            function = intervene_shifted if offset else intervene
             return partial(function, self.decoder, encoder, choice, exact, to_smooth)
 
         def likeliest(state: int) -> Callable[..., Tensor]:
             return partial(self.regimes(state), but=-1 if also is None else also)
 
-        key = "do", exact, to_smooth, given is None, len(lean)
+        key = "do", exact, to_smooth, given is None, len(offset)
         where = columns(*self.decoder.widths, values, states, values * to_smooth)
         chosen = likeliest if regime is None else regime
         terms = schedule.Terms(
-            key, states, regimes, where, term, chosen, also, (*lean, *(given or ()))
+            key, states, regimes, where, term, chosen, also, (*offset, *(given or ()))
         )
         return schedule.mixture(sample, tried, terms, into)
 

@@ -83,7 +83,9 @@ class GridDecoder:
             cause_change,
             target_change,
             Effect(steps @ torch.from_numpy(by_reading), cause_change(steps), target_change(steps)),
-            torch.from_numpy(self.params.priors.domains[state].blur + nuisance.blur),
+            torch.from_numpy(
+                self.params.priors.domains[state].extra_variance + nuisance.extra_variance
+            ),
             added,
             self._direct(own, inputs + added),
         )

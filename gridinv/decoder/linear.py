@@ -55,13 +55,13 @@ class Nuisance(NamedTuple):
     Attributes:
         readings: (causes, sensors), in units of the noise.
         voltages: (causes, 2 · nodes): the magnitudes, then the angles in degrees.
-        noise, blur: The variance that all the other errors add to each of those.
+        noise, extra_variance: The variance that all the other errors add to each of those.
     """
 
     readings: Reals
     voltages: Reals
     noise: Reals
-    blur: Reals
+    extra_variance: Reals
 
 
 def no_nuisance(params: ModelParameters) -> Nuisance:
@@ -131,8 +131,8 @@ class _Effects:
         seen = (slopes @ axes[:, kept] / np.sqrt(squares[kept])).T
         unseen = self._draws(_UNSEEN_DRAWS, self._causes)
         unseen -= unseen @ seen.T @ seen
-        noise, blur = (np.square(part).sum(0) for part in self._apply(unseen))
-        return Nuisance(*self._apply(seen), noise, blur)
+        noise, extra_variance = (np.square(part).sum(0) for part in self._apply(unseen))
+        return Nuisance(*self._apply(seen), noise, extra_variance)
 
     def _draws(self, count: int, width: int) -> Reals:
         """Rows whose squares add up to a variance."""

@@ -74,7 +74,7 @@ class ClassicalEngine:
         errors = no_nuisance(params)
         if params.priors.uncertainty is not None:
             errors = nuisance(params, start(meters), usual, MOST_CAUSES)
-        self._inputs, self._blur = len(usual.mean), errors.blur
+        self._inputs, self._extra_variance = len(usual.mean), errors.extra_variance
         spread, common = _pseudo_measurements(meters.network, with_room(params, usual))
         reads = meters.direct[params.own_meters.sensors]
         variance = (reads @ usual.factor).power(2).sum(axis=1)
@@ -113,7 +113,9 @@ class ClassicalEngine:
         score -= cost + fit.rejected @ rejection_cost(params.stats)
         return Answer(
             targets=np.hstack([*parts, fit.y[:, : self._inputs]]),
-            spread=np.sqrt(np.hstack([fit.vm_std_pu, fit.va_std_degree]) ** 2 + self._blur),
+            spread=np.sqrt(
+                np.hstack([fit.vm_std_pu, fit.va_std_degree]) ** 2 + self._extra_variance
+            ),
             evidence=np.zeros((len(readings), 1)),
             score=np.where(fit.solved, score, IMPOSSIBLE),
             state=np.zeros(len(readings), dtype=int),

@@ -88,13 +88,13 @@ class LearnedEngine:
         return torch.from_numpy(values).to(self._like.device)
 
     def infer(
-        self, scaled: Tensor, to_smooth: bool = False, lean: Tensor | None = None
+        self, scaled: Tensor, to_smooth: bool = False, offset: Tensor | None = None
     ) -> tuple[Posterior, BadData | None]:
         """All of an estimate that runs on tensors. With no learned inverse it must iterate."""
         with plain_torch(scaled.device):
-            exact = not self.params.learned.inverses or lean is not None
-            posterior = self.ciirl(scaled, exact=exact, to_smooth=to_smooth, lean=lean)
-            return posterior, bad_data_pass(self.ciirl, scaled, posterior, exact, lean)
+            exact = not self.params.learned.inverses or offset is not None
+            posterior = self.ciirl(scaled, exact=exact, to_smooth=to_smooth, offset=offset)
+            return posterior, bad_data_pass(self.ciirl, scaled, posterior, exact, offset)
 
     def _smooth(
         self,
@@ -102,7 +102,7 @@ class LearnedEngine:
         posterior: Posterior,
         second: BadData | None,
         minute: Indices,
-        lean: Tensor | None,
+        offset: Tensor | None,
     ) -> None:
         """Estimate again under the smoothed Zs, wherever the readings still fit it."""
         states, settings = smooth(self.ciirl, posterior, minute)
@@ -110,7 +110,7 @@ class LearnedEngine:
         if second:
             kept[second.rows] = kept[second.rows].masked_fill(second.rejected, torch.nan)
         tried = states >= states.amax(1, keepdim=True) * _NEGLIGIBLE
-        sample = self.ciirl.prepare(kept, lean=lean)
+        sample = self.ciirl.prepare(kept, offset=offset)
         again = self.ciirl.do(
             sample,
             tried,
@@ -121,23 +121,23 @@ class LearnedEngine:
         rows = (again.fits * again.settled * posterior.fits).nonzero()[:, 0]
         posterior.table[rows] = again.table[rows]
 
-    def _lean(self, shift: Reals) -> Tensor:
-        """For `Leaning`."""
+    def _offset(self, shift: Reals) -> Tensor:
+        """For `Shifted`."""
         own = self.decoder.state(0)
         causes = own.inverse.change(torch.from_numpy(shift)).numpy()
         return self.tensor(np.hstack([shift @ own.average_readings[1], causes]))
 
     def solve(self, batch: Batch) -> Answer:
         with torch.inference_mode():
-            scaled, lean = self.scaled(batch.values), None
+            scaled, offset = self.scaled(batch.values), None
             if batch.shift is not None:
-                lean = self._lean(batch.shift)
-                scaled = scaled - lean[:, : scaled.shape[1]]
-            posterior, second = self.infer(scaled, batch.minute is not None, lean)
+                offset = self._offset(batch.shift)
+                scaled = scaled - offset[:, : scaled.shape[1]]
+            posterior, second = self.infer(scaled, batch.minute is not None, offset)
             score = posterior.evidence.numpy(force=True).astype(float)
             if batch.minute is not None:
                 with plain_torch(scaled.device):
-                    self._smooth(scaled, posterior, second, batch.minute, lean)
+                    self._smooth(scaled, posterior, second, batch.minute, offset)
         part = posterior.arrays()
         targets, spread, state = part["mean"], part["spread"], part["state"].astype(int)
         for k, dead in self._dead.items():

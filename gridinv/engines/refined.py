@@ -69,7 +69,7 @@ class RefinedEngine:
             own = self._second(state, load_prior).solve(
                 Batch(batch.values[rows], shift=shift[rows])
             )
-            own.spread = np.sqrt(own.spread**2 + params.priors.domains[state].blur)
+            own.spread = np.sqrt(own.spread**2 + params.priors.domains[state].extra_variance)
             parts.append((rows, own))
         answer = joined(parts)
         agreed = (self._likeliest(answer) == moves) & first.solved[:, None]

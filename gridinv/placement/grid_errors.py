@@ -27,13 +27,13 @@ class Effects(NamedTuple):
         readings: (sensors, causes), in units of the noise.
         targets: (2 · nodes, causes): the magnitudes, then the angles in radians, scaled so that
             their squares add up to the mean square.
-        noise, blur: The variance that the errors too faint to keep add to each of those.
+        noise, extra_variance: The variance that the errors too faint to keep add to each of those.
     """
 
     readings: Reals
     targets: Reals
     noise: Reals
-    blur: Reals
+    extra_variance: Reals
 
 
 class GridErrors:
@@ -60,4 +60,6 @@ class GridErrors:
         own = np.flatnonzero(np.tile(np.isin(shown, nodes), 2))
         scale = np.repeat([1, np.radians(1)], len(nodes)) / np.sqrt(len(nodes))
         targets = found.voltages[:, own] * scale
-        return Effects(found.readings.T, targets.T, found.noise, found.blur[own] * scale**2)
+        return Effects(
+            found.readings.T, targets.T, found.noise, found.extra_variance[own] * scale**2
+        )

@@ -169,11 +169,11 @@ class Outlook:
         load_priors = standard_load_priors(grid)
         weights = np.array([load_prior.weight for load_prior in load_priors])
         self._weights = [*(1 - _DEVICES_UNKNOWN) * weights / weights.sum(), _DEVICES_UNKNOWN]
-        self._beliefs, self._blur = [], _DEVICES_UNKNOWN * effects.blur
+        self._beliefs, self._extra_variance = [], _DEVICES_UNKNOWN * effects.extra_variance
         for load_prior, weight in zip(load_priors, self._weights, strict=False):
             effects = errors.effects(load_prior, nodes)
             self._beliefs.append(belief(load_prior.factor, effects, readings[:, :0]))
-            self._blur += weight * effects.blur
+            self._extra_variance += weight * effects.extra_variance
         self._beliefs.append(self._free)
         vm, va = self._mean_squares()
         self._worth = np.array([1, min(vm / (va + 1e-30), 1) ** 2])
@@ -191,7 +191,7 @@ class Outlook:
     def _mean_squares(self) -> Reals:
         """Of the magnitude, and of the angle in radians."""
         left = np.array(self._weights) @ [b.variance[: self._voltages] for b in self._beliefs]
-        left += self._blur
+        left += self._extra_variance
         return left.reshape(2, -1).sum(1) + self._harm @ self._confusion(self._chi_square)
 
     @property

@@ -42,7 +42,7 @@ class Domain:
         closed: Whether each switch is closed.
         probability: The prior probability of all of them.
         share_closed: The probability that each switch is closed, given one of them.
-        blur: The variance that they add to each magnitude and then to each angle.
+        extra_variance: The variance that they add to each magnitude and then to each angle.
         rough: The sensors could tell some of them apart, if the model had room for them.
         cut: The branches that are out. Only a state that the search found has any,
         rivals: or has other outages that explain the same readings.
@@ -51,7 +51,7 @@ class Domain:
     closed: Flags
     probability: float
     share_closed: Reals
-    blur: Reals
+    extra_variance: Reals
     rough: bool = False
     cut: tuple[int, ...] = ()
     rivals: tuple[Topology, ...] = ()
@@ -85,8 +85,8 @@ def normal_domain(grid: Grid) -> Domain:
 
 def lone_domain(grid: Grid, state: Topology) -> Domain:
     """One that stands for no other state."""
-    blur = np.zeros(2 * len(grid.shown))
-    return Domain(state.closed, 1.0, state.closed.astype(float), blur, cut=state.cut)
+    extra_variance = np.zeros(2 * len(grid.shown))
+    return Domain(state.closed, 1.0, state.closed.astype(float), extra_variance, cut=state.cut)
 
 
 def find_domains(

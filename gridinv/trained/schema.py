@@ -91,7 +91,7 @@ RECORDS = {
         "name measurement_type element_type element std_dev side phase unit scale interval "
         "cumulative",
     ),
-    "Domain": _record(Domain, "closed probability share_closed blur rough"),
+    "Domain": _record(Domain, "closed probability share_closed blur=extra_variance rough"),
     "Regime": _record(LoadPrior, "name mean factor weight"),
     "Pattern": _record(Pattern, "table regime=load_prior"),
     "Tolerances": _record(

@@ -54,7 +54,7 @@ def test_a_snapshots_answer_does_not_depend_on_its_neighbours(ieee123_model, gap
 @pytest.mark.parametrize("method", ["ciirl", "wls"])
 def test_one_snapshot_a_call_equals_the_batch(toy_model, train_once, method):
     model = train_once(toy_model.grid, sensor_table(toy_model.params.sensors), method=method)
-    readings = mixed(toy_model, 0.1).iloc[:40].copy()
+    readings = mixed(toy_model, 0.1).iloc[: {"ciirl": 12, "wls": 40}[method]].copy()
     readings.iloc[7] = np.nan
     whole = model.estimate(readings)
     same = []

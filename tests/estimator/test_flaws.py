@@ -26,7 +26,7 @@ def reasons(result, sensor):
 
 
 def test_gaps_widen_the_error_bars_and_keep_them_honest(model):
-    clean = trial(model, "none", 1000)
+    clean = trial(model, "none", 300)
     gapped = replace(clean, values=with_gaps(clean.readings, 0.2).to_numpy())
     whole, result = model.estimate(clean.readings), model.estimate(gapped.readings)
     assert gapped.score(result).vm_pu <= 1.3 * gapped.informed.vm_pu

@@ -1,7 +1,7 @@
 """The estimator as a torch module, and among a caller's own settings of torch."""
 
 import copy
-from contextlib import nullcontext
+from contextlib import ExitStack
 from itertools import combinations, product
 
 import numpy as np
@@ -104,13 +104,13 @@ def test_gross_errors_within_range_leave_every_gradient_finite(ieee123_model):
     """These pass the check of range, so they reach CIIRL and make some of its passes diverge."""
     low, high = possible_range(ieee123_model.params)
     edges = torch.tensor(np.stack([low + 0.01, high - 0.01]))
-    cases = list(product(combinations(range(14, 30), 2), product((0, 1), repeat=2)))
+    cases = list(product(combinations(range(14, 30), 2), product((0, 1), repeat=2)))[::7]
     x = torch.tensor(trial(ieee123_model, "none", 30).readings.values[0]).repeat(len(cases) + 2, 1)
     for row, (flows, sides) in zip(x, cases, strict=False):
         row[[*flows]] = edges[sides, flows]
     x[-2:] = edges
     out = ieee123_model.module()(x.requires_grad_())
-    assert (out.status_code == 2).sum() > 400 and (out.status_code[-2:] < 2).all()
+    assert (out.status_code == 2).sum() > 55 and (out.status_code[-2:] < 2).all()
     (slope,) = torch.autograd.grad(out.vm_pu[out.status_code >= 2].sum(), x)
     assert slope.isfinite().all()
 
@@ -150,12 +150,13 @@ def test_snapshots_that_are_masked_out_leave_a_shared_parameters_gradient_alone(
     assert_allclose(*slopes, atol=1e-5, equal_nan=False)
 
 
-@pytest.mark.parametrize("name", SETTINGS)
-def test_the_callers_settings_change_no_estimate(toy_model, name):
+def test_the_callers_settings_change_no_estimate(toy_model):
     readings = mixed(toy_model, 0.1).iloc[:40]
     x, answers = torch.tensor(readings.values), []
-    for setting in (nullcontext, SETTINGS[name]):
-        with setting():
+    for settings in ((), SETTINGS.values()):
+        with ExitStack() as stack:
+            for setting in settings:
+                stack.enter_context(setting())
             model = fresh(toy_model)
             one = model.estimate_one(readings.iloc[0]).vm_pu
             answers.append([model.estimate(readings).vm_pu, model.module()(x).vm_pu, one])

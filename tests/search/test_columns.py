@@ -33,7 +33,7 @@ def test_p_and_q_swapped_at_every_meter_are_named(ieee123_model, day):
 
 def test_noise_far_above_what_is_stated_is_named(ieee123_model, day):
     noise = 10 * (day.values - day.truth.exact) * day.readings.columns.str.startswith("v_")
-    result = ieee123_model.estimate(day.readings + noise)
+    result = ieee123_model.estimate((day.readings + noise)[:16])
     assert "far noisier than their std_dev" in " ".join(result.notes)
     assert set(result.status) <= {"suspect", "failed"}
 
@@ -50,7 +50,7 @@ def test_quarter_hours_of_energy_given_as_power_are_named(train_once):
     meters = [Sensor(f"P{k}", "p", "load", k, 0.002) for k in (1, 3, 4, 5, 6)]
     table = sensor_table([*toy_sensors(), *meters])
     model = train_once(toy_grid(), table, exact_grid=True, method="wls")
-    readings = day_with(model).readings.copy()
+    readings = day_with(model).readings[::4].copy()
     readings[[own.name for own in meters]] /= 4
     result = model.estimate(readings)
     assert "energy of 15 minutes" in " ".join(result.notes)

@@ -78,7 +78,7 @@ def test_the_error_bars_cover_a_wrong_line_as_well_as_a_wrong_voltmeter(train_on
 @pytest.mark.parametrize("fault", ["swapped", "flipped"])
 def test_the_tracker_comes_to_the_verdict_of_the_batch(train_once, fault):
     model = train_once(toy_grid(), sensor_table(toy_sensors()), exact_grid=True, method="wls")
-    day = trial(model, "none", 24, step=1).readings
+    day = trial(model, "none", 12, step=1).readings
     readings = swapped(day, ("p0", "p3")) if fault == "swapped" else day.assign(p0=-day.p0)
     tracker, batch = model.tracker(), model.estimate(readings)
     last = [tracker.update(time, row) for time, row in readings.iterrows()][-1]

@@ -164,12 +164,14 @@ def _rows(case: _Case, steps: int) -> list[Row]:
         for name, own in changes.items()
     }
     return [
-        {"suburb": case.what, "method": method, "days left out, V": error}
-        | {
-            f"{name}, %": 100
-            * np.linalg.norm(predict(own) - predict(powers) - true[name])
-            / np.linalg.norm(true[name])
-            for name, own in changes.items()
+        {
+            "suburb": case.what,
+            "method": method,
+            "days left out, V": error,
+            **{
+                f"{name}, %": 100 * _missed(predict(own) - predict(powers), true[name])
+                for name, own in changes.items()
+            },
         }
         for method, (predict, error) in _methods(case, steps).items()
     ]
@@ -187,3 +189,7 @@ def tables(network: Network) -> Iterator[Table]:
         "solar systems."
     )
     yield Table(f"DipDNN on recordings: {network.name}", rows, note)
+
+
+def _missed(change: np.ndarray, true: np.ndarray) -> float:
+    return float(np.linalg.norm(change - true) / np.linalg.norm(true))

@@ -25,7 +25,8 @@ def write_region(
     folder = Path(folder).absolute()
     grids, rng = Path(folder, "grids"), np.random.default_rng(seed)
     grids.mkdir(parents=True, exist_ok=True)
-    meters, truth = [], {}
+    meters: list[tuple[str, str, str]] = []
+    truth = {}
     with Path(folder, "export.csv").open("w", encoding="utf-8", newline="") as export:
         for k, size in enumerate(homes):
             name, own = f"T{k + 1}", int(rng.integers(2**31))

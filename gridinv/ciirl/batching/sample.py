@@ -35,7 +35,7 @@ class Sample:
         gaps: How many readings each sample lacks. None if none lacks any.
         kind: Which of the limits on gaps each sample keeps to, or −1 if it is to be left alone.
             None if all keep to the first.
-        lean: As for `Leaning`, if the samples' priors differ.
+        offset: As for `Shifted`, if the samples' priors differ.
     """
 
     runner: Runner
@@ -43,7 +43,7 @@ class Sample:
     values: Tensor
     gaps: Tensor | None = None
     kind: Tensor | None = None
-    lean: Tensor | None = None
+    offset: Tensor | None = None
 
     @classmethod
     def of(cls, runner: Runner, readings: Tensor) -> "Sample":
