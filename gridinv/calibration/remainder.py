@@ -52,7 +52,10 @@ def uncertainty(fit: Fit, unbalance: Reals) -> Uncertainty | None:
     squares = main.spreads.causes[own] ** 2 + main.mean_causes[own] ** 2
     sizes = np.sqrt(squares.reshape(-1, 2).mean(1)).repeat(2).clip(min=_LEAST_UNBALANCE)
     shared = main.root[main.latent :] * main.spreads.causes[main.latent :, None]
-    shared = np.vstack([shared, main.unexplained * params.voltmeters[main.inputs.checks]])
+    # A pattern that the flows show too is one of the loads. Only what they leave open is noise.
+    voltmeters = params.voltmeters[main.inputs.checks]
+    shown = np.square(main.unexplained[:, ~voltmeters]).sum(1, keepdims=True)
+    shared = np.vstack([shared, main.unexplained * voltmeters / np.sqrt(1 + shown)])
     shared = shared[np.abs(shared).max(1, initial=0) > _FAINT_NOISE]
     shared *= params.stats.noise[main.inputs.checks]
     blocks = [

@@ -228,7 +228,9 @@ class Scorer:
         entry.evidence[rows] = np.where(answer.solved, solved.evidence, -np.inf)
         entry.state[rows], entry.faulty[rows] = state, ~answer.fits
         entry.faulty[rows[answer.rejected[0]]], entry.load_prior[rows] = True, answer.load_prior
-        if self._at_work and not own.free:  # rejecting a voltmeter could stand in for a moved tap
+        # These count only where they fit outright. With controls held, a rejected voltmeter
+        # can stand in for a moved tap. With loads of any size, too little is left to judge one by.
+        if own.misfiled or (self._at_work and not own.free):
             entry.evidence[rows[entry.faulty[rows]]] = -np.inf
         for k in np.unique(state).tolist() if self.observed.any else ():
             alike = rows[state == k]

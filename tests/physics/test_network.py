@@ -92,7 +92,7 @@ def test_all_misplaced_sensors_are_named_at_once():
         Sensor("a", "v", "bus", 99, 1),
         Sensor("b", "temp", "bus", 1, 1),
         Sensor("c", "p", "line", "0-1", 1, "hv"),
-        Sensor("d", "v", "bus", 1, 1, phase="a"),
+        Sensor("d", "p", "bus", 1, 1, phase="a"),
         Sensor("e", "p", "trafo", 0, 1, "hv"),
     ]
     with pytest.raises(SensorError) as caught:
