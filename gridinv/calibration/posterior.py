@@ -87,6 +87,14 @@ class Posterior:
         clash = np.zeros((first + len(changes),) * 2, dtype=bool)
         for j, one in enumerate(changes):
             clash[first + j, first : first + j] = [one.clashes(other) for other in changes[:j]]
+            # To first order a new gain could make up for a sign that is taken back. No gain can.
+            if one.added is None:
+                clash[first + j, :first] = [
+                    k not in start
+                    and (own := unknowns.all[k]).of in ("sensor", "meter")
+                    and not one.touches.isdisjoint(unknowns.places(own).tolist())
+                    for k in self._sized
+                ]
         faults = Faults(
             self._regression.curvature(self._directions),
             self._regression.gradient @ self._directions,

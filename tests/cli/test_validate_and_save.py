@@ -60,7 +60,8 @@ def test_a_wrong_ratio_is_mended_in_the_saved_grid_and_shown_in_the_report(run):
     assert np.abs(np.abs(corrected) - np.abs(nets.voltages(true)[0])).max() < 0.004
     said = run("estimate --model m.safetensors --measurements past.csv -o e.csv --report page.html")
     notes = gridinv.load_model("m.safetensors").notes
-    assert f"has {len(notes)} notes" in said.stdout and notes[-1][:30] not in said.stdout
+    assert (notes[-1][:30] in said.stdout) == (len(notes) == 1)
+    assert (f"has {len(notes)} notes" in said.stdout) == (len(notes) > 1)
     section = Path("page.html").read_text("utf-8").partition(">Corrections</h2>")[2]
     assert "<td>over 99%</td><td>Transformer '<T1>' gives" in unescape(section)
     assert "<T1>" not in section
