@@ -1,17 +1,22 @@
 """Models that are trained once for the whole suite."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
 import gridinv
 from gridinv import api
+from gridinv.adapters.opendss.library import library
 from gridinv.io.sensors import sensor_table
 from gridinv.trained.codec import digest, encode
 from gridinv.training.learning import learn
 from tests.toy import toy_grid, toy_sensors
 
 _LEARNED = {}
+
+# Before a test module imports OpenDSS by itself, after which another thread's call would crash it.
+with suppress(ImportError):
+    library()
 
 
 def _learn_once(grid, sensors, *, device, progress, **options):
