@@ -27,6 +27,7 @@ Row = dict[str, Any]
 _CONNECT_S = 10
 _LOCAL = {
     "distributed.scheduler.allowed-failures": 1,  # each death costs a restart
+    "distributed.scheduler.worker-saturation": 1.0,  # no feeder waits behind a slow one
     # These watch the workers many times a second, for a dashboard that nobody sees.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
@@ -101,7 +102,10 @@ def distribute(client: Any, feeders: list[Feeder], threads: int) -> Iterator[tup
     run = uuid4().hex
 
     def submit(feeder: Feeder) -> Any:
-        return client.submit(_attempt, feeder, run, threads, key=f"{feeder.name}-{uuid4().hex}")
+        # Dask holds the tasks of one large group until a worker is free. Others it deals out at
+        # once, as if each took equally long.
+        key = f"feeder-{run}", feeder.name, uuid4().hex
+        return client.submit(_attempt, feeder, run, threads, key=key)
 
     futures = {submit(feeder): feeder for feeder in feeders}
     suspects = []

@@ -75,7 +75,7 @@ def test_a_killed_worker_loses_nothing_and_a_killer_fails_alone(folder, cluster)
         """The worker kills itself: once on starting `unlucky`, and always on starting `killer`."""
 
         def transition(self, key, start, finish, **_):
-            name, marker = str(key).partition("-")[0], Path(folder, "died")
+            name, marker = key[1], Path(folder, "died")
             if finish == "executing" and (
                 name == "killer" or (name == "unlucky" and not marker.exists())
             ):
