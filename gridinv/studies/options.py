@@ -20,7 +20,7 @@ _FEWEST_DRAWS, _FEWEST_BELOW = 100, 2
 
 def sign_of(direction: str) -> float:
     """1 for power that is drawn, and −1 for power that is fed."""
-    if direction not in _DIRECTIONS:
+    if not isinstance(direction, str) or direction not in _DIRECTIONS:
         raise OptionError(f"direction {direction!r} is unknown. Use export or import.")
     return _DIRECTIONS[direction]
 
