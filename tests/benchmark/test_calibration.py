@@ -93,6 +93,7 @@ def test_the_recordings_are_skipped_without_a_folder():
     assert "Skipped: it needs a folder of real recordings" in done.stdout
 
 
+@pytest.mark.slow
 def test_recordings_with_a_reversed_meter(tmp_path):
     subject = Bench(Options(), "ieee8", "ami").chosen()[0]
     sensors, kinds = list(subject.sensors), [s.measurement_type for s in subject.sensors]

@@ -129,6 +129,7 @@ def test_every_path_undoes_the_wiring(corrected, day, tmp_path):
     assert tensors.vm_pu[0].numpy() == pytest.approx(one.vm_pu, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_what_the_physics_misses_is_learned_and_dipdnn_gains_only_where_it_is_curved(
     corrected, day
 ):

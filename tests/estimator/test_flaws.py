@@ -25,6 +25,7 @@ def reasons(result, sensor):
     return result.rejected.query("sensor == @sensor")["reason"].value_counts().to_dict()
 
 
+@pytest.mark.slow
 def test_gaps_widen_the_error_bars_and_keep_them_honest(model):
     clean = trial(model, "none", 300)
     gapped = replace(clean, values=with_gaps(clean.readings, 0.2).to_numpy())

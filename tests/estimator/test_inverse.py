@@ -102,6 +102,7 @@ def test_a_restored_inverse_is_the_same(switched):
         assert (restored.error, restored.linear_error) == (inverse.error, inverse.linear_error)
 
 
+@pytest.mark.slow
 def test_ieee123_beats_the_best_linear_inverse_on_ordinary_days():
     """The inverse is trained on the wide load priors, and the linear one on ordinary days alone."""
     grid = load_grid("ieee123")

@@ -47,6 +47,7 @@ def test_a_saved_model_gives_the_same_bits(train_once, kind, tmp_path):
         assert getattr(found, name).equals(getattr(expected, name)), name
 
 
+@pytest.mark.slow
 def test_a_cut_or_a_flipped_bit_anywhere_is_refused_by_name(saved):
     data, rng = saved.read_bytes(), np.random.default_rng(0)
     start = 8 + int.from_bytes(data[:8], "little")

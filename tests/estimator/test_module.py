@@ -43,6 +43,7 @@ def test_the_module_equals_estimate(toy_model, dtype):
     assert close.mean() > 0.99
 
 
+@pytest.mark.slow
 def test_a_module_that_may_not_wait_gives_the_same_and_never_looks(toy_model, monkeypatch):
     pytest.importorskip("llvmlite")
     x = torch.tensor(mixed(toy_model, 0.1).values, dtype=torch.float32)
@@ -100,6 +101,7 @@ def test_a_rejected_reading_leaves_the_gradients_that_a_gap_would(ieee123_model)
     assert_allclose(*slopes, equal_nan=False)
 
 
+@pytest.mark.slow
 def test_gross_errors_within_range_leave_every_gradient_finite(ieee123_model):
     """These pass the check of range, so they reach CIIRL and make some of its passes diverge."""
     low, high = possible_range(ieee123_model.params)
@@ -134,6 +136,7 @@ def test_the_module_refuses_what_it_cannot_do(toy_model, train_once):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.slow
 def test_snapshots_that_are_masked_out_leave_a_shared_parameters_gradient_alone(
     ieee123_model, dtype
 ):
@@ -150,6 +153,7 @@ def test_snapshots_that_are_masked_out_leave_a_shared_parameters_gradient_alone(
     assert_allclose(*slopes, atol=1e-5, equal_nan=False)
 
 
+@pytest.mark.slow
 def test_the_callers_settings_change_no_estimate(toy_model):
     readings = mixed(toy_model, 0.1).iloc[:40]
     x, answers = torch.tensor(readings.values), []
@@ -164,6 +168,7 @@ def test_the_callers_settings_change_no_estimate(toy_model):
         assert_allclose(found, expected, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_the_callers_settings_change_no_training(train_once):
     given = toy_grid(), sensor_table(toy_sensors())
     expected = train_once(*given, method="dipdnn")
@@ -180,6 +185,7 @@ def test_a_network_that_holds_the_module_can_be_copied(toy_model):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.slow
 def test_other_ways_to_differentiate_agree_or_are_refused(toy_model):
     x = torch.tensor(trial(toy_model, "none", 30).readings.values[:1])
 

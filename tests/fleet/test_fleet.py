@@ -70,6 +70,7 @@ def voltages(folder, name):
     return table.pivot(index="time", columns="bus", values="vm_pu")
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_nothing_and_a_killer_fails_alone(folder, cluster):
     class Deaths(distributed.WorkerPlugin):
         """The worker kills itself: once on starting `unlucky`, and always on starting `killer`."""
@@ -99,6 +100,7 @@ def test_a_killed_worker_loses_nothing_and_a_killer_fails_alone(folder, cluster)
     assert not list(folder.glob("out/*/.*.part"))
 
 
+@pytest.mark.slow
 def test_a_second_run_redoes_only_what_changed(folder, cluster, simulated):
     def state():
         row = run(folder, cluster).loc["own"]

@@ -51,6 +51,7 @@ def assert_same(net, other, kind, suffix="", atol=1e-5, skip=()):
     ],
     ids=["case14", "case118", "oberrhein", "cigre-mv", "cigre-lv", "multivoltage"],
 )
+@pytest.mark.slow
 def test_exact_readings_give_every_table_of_the_power_flow(build):
     net = build()
     pp.runpp(net, numba=False)

@@ -104,6 +104,7 @@ def test_rounding_and_ties_are_no_reason_to_fall_back(function, rows):
 
 
 @pytest.mark.parametrize(("name", "gaps"), [("toy", 0), ("ieee8", 0.2), ("ieee123", 0.02)])
+@pytest.mark.slow
 def test_no_part_of_an_estimate_falls_back(name, gaps, request, monkeypatch):
     trained = request.getfixturevalue(f"{name}_model")
     monkeypatch.setattr("gridinv.jit.runner._SHORT_BATCH", 0)

@@ -11,6 +11,7 @@ from tests.opendss.helpers import BASES, FEEDERS, SMALL, gaps, nominal_state, sh
 @pytest.mark.parametrize(
     "name", ["13Bus/IEEE13Nodeckt.dss", "123Bus/IEEE123Master.dss", "8500-Node/Master-unbal.dss"]
 )
+@pytest.mark.slow
 def test_power_flow_matches_opendss_on_the_ieee_feeders(name):
     path = shared(f"opendss/{name}")
     assert gaps(read_grid(path), path).abs().max(skipna=False) < 1e-6

@@ -153,6 +153,7 @@ def test_the_command_writes_old_and_new_sensors(case, tmp_path):
     assert CliRunner().invoke(commands, again).exit_code == 2
 
 
+@pytest.mark.slow
 def test_the_benchmark_sets_the_plan_against_chance(toy_model):
     subject = Subject.of(toy_grid(), HEAD, "head", Options(quick=True))
     rows = against_chance(subject, "wls").rows
