@@ -19,6 +19,7 @@ def rows(record, title):
     return {next(iter(row.values())): row for row in table["rows"]}
 
 
+@pytest.mark.slow
 def test_the_default_parts_on_a_saved_model(toy_model, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "gridinv.benchmark.peers.pgm", None)
     model, record, figure = (tmp_path / name for name in ("m.safetensors", "r.json", "f.png"))

@@ -15,6 +15,7 @@ def rows():
     return {row["method"]: row for row in found}
 
 
+@pytest.mark.slow
 def test_every_method_has_the_same_columns(rows):
     assert len(rows) == 7
     assert len({tuple(row) for row in rows.values()}) == 1

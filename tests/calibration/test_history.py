@@ -26,6 +26,7 @@ def taught(toy_model, train_once):
     return train_once(*TOY, history=with_gaps(history + 0.1 * gross, 0.05), exact_grid=True)
 
 
+@pytest.mark.slow
 def test_history_names_the_biased_and_the_noisy_meter(taught):
     learned, notes = taught.calibration, " ".join(taught.notes)
     assert learned["bias"][learned["bias"] != 0].to_dict() == {"v5": pytest.approx(0.01, abs=5e-4)}

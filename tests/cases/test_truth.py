@@ -40,6 +40,7 @@ def assert_agree(case, sensors, scenario):
     return truth
 
 
+@pytest.mark.slow
 def test_every_reading_agrees_while_each_switch_and_device_moves():
     case = open_case(everything())
     grid, count = case.grid, len(case.grid.switches)

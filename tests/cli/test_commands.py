@@ -108,6 +108,7 @@ def test_a_renamed_sensor_keeps_the_cached_model_and_a_moved_one_does_not(run, m
         assert len(trainings) == count
 
 
+@pytest.mark.slow
 def test_the_cache_is_reused_keyed_mended_and_optional(run, monkeypatch):
     trainings, train = [], api.train
 
@@ -155,6 +156,7 @@ def test_the_cache_drops_entries_that_have_long_gone_unused(run):
     assert [cache.cached("day", key, str) for key in (1, 2, 3)] == ["", "new", "newer"]
 
 
+@pytest.mark.slow
 def test_a_report_says_where_its_readings_came_from(run, toy_files):
     run("estimate --model toy.safetensors --snapshots 1 --report made.html")
     assert "The readings are simulated" in Path("made.html").read_text(encoding="utf-8")
@@ -165,6 +167,7 @@ def test_a_report_says_where_its_readings_came_from(run, toy_files):
     assert "No Data" in page and "simulated" not in page
 
 
+@pytest.mark.slow
 def test_a_changed_grid_file_is_read_again(run):
     import pandapower as pp
 
@@ -245,6 +248,7 @@ def test_the_file_behind_standard_input_is_not_overwritten():
 
 @pytest.mark.skipif(os.name != "posix", reason="there is no hang-up signal")
 @pytest.mark.usefixtures("run", "toy_files")
+@pytest.mark.slow
 def test_a_closed_terminal_leaves_no_draft_and_a_saved_model_loads_no_training():
     pipes = dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
     script = (

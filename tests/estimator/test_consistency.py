@@ -28,6 +28,7 @@ def test_the_compiled_estimator_equals_torch(ieee123_model, gaps, monkeypatch):
 
 
 @pytest.mark.parametrize("smooth", [False, True])
+@pytest.mark.slow
 def test_the_same_call_gives_the_same_bits_and_leaves_the_readings_alone(toy_model, smooth):
     readings = mixed(toy_model, 0.1)
     before, model = readings.copy(), fresh(toy_model)

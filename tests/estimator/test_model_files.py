@@ -122,6 +122,7 @@ def test_a_loaded_model_no_longer_needs_its_file(toy_model, saved):
     assert loaded.estimate(readings).vm_pu.equals(toy_model.estimate(readings).vm_pu)
 
 
+@pytest.mark.slow
 def test_a_saved_model_needs_only_torch_numpy_scipy_pandas_and_safetensors(toy_model, saved):
     readings = with_gaps(trial(toy_model, "all", 100, step=1).readings, 0.05)
     readings.iloc[::10, 3] += 0.05

@@ -235,6 +235,7 @@ def test_a_scheduler_that_does_not_answer_is_named(folder, monkeypatch):
             run_fleet(folder / "manifest.csv", folder / "out", scheduler=address)
 
 
+@pytest.mark.slow
 def test_its_own_cluster_listens_on_loopback_and_ends_with_the_run(folder):
     this, hosts, started = psutil.Process(), set(), set()
     before = set(this.children())

@@ -150,6 +150,7 @@ def test_simulated_run_follows_the_truth_and_its_seed(net, model):
     assert not first["res_bus_est.vm_pu"].equals(other["res_bus_est.vm_pu"])
 
 
+@pytest.mark.slow
 def test_simulated_run_works_with_the_default_logs(net, model):
     vary_loads(net, [0.3, 1.0])
     OutputWriter(net)

@@ -63,6 +63,7 @@ def test_the_predicted_error_is_that_of_the_trained_estimator(ieee8_model):
     assert gridinv.place("ieee8", add=1).ranking.vm_error_pu[0] == pytest.approx(error, rel=0.15)
 
 
+@pytest.mark.slow
 def test_the_predicted_error_with_tolerances_is_that_on_wrong_grids():
     grid, sizes = gridinv.load_grid("ieee8"), {"voltmeter": 0, "meter": 0}
     model, squares = gridinv.train(grid, method="dipdnn", tolerances=sizes), []

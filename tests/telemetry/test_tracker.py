@@ -63,6 +63,7 @@ def test_rows_give_what_the_table_gives_and_name_the_frozen_meter(model, feed):
     assert_allclose([found[k].vm_pu for k in rows], table.vm_pu.iloc[rows], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_readings_that_come_singly_add_up_to_their_row(model, feed):
     tracker, rows = model.tracker(), answers(model.tracker(), feed[18:28])
     for (time, row), whole in zip(feed[18:28].iterrows(), rows, strict=True):
