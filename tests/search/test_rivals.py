@@ -80,6 +80,7 @@ def test_a_regulator_that_no_voltmeter_shows_widens_the_source(ieee123_model):
     assert not own.silently_wrong(result).any()
 
 
+@pytest.mark.slow
 def test_moved_taps_among_capacitors_that_look_alike_need_no_second_pass(train_once):
     model = train_once("ieee123", "ami")
     result = model.estimate(trial(model, "hourly-taps").readings)

@@ -10,7 +10,7 @@ GRIDS = {"wls": range(4), "ciirl": range(1)}
 SEEN = [fault for fault in FAULTS if fault != "unmetered outage"]
 
 
-@pytest.fixture(scope="module", params=GRIDS)
+@pytest.fixture(scope="module", params=["wls", pytest.param("ciirl", marks=pytest.mark.slow)])
 def scores(request):
     sweeps = [Sweep(open_feeder(random_grid(seed)), seed=seed) for seed in GRIDS[request.param]]
     draws = dict.fromkeys(SEEN, 1) | {CLEAN: 3}
