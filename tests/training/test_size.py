@@ -20,7 +20,7 @@ from gridinv.physics.wls import WLS, tangent
 from gridinv.priors import domains
 from gridinv.priors.loads import broad_load_prior
 from gridinv.report.latent import encode
-from gridinv.training import leading, samples
+from gridinv.training import samples, subset
 from tests.estimator.trials import apart, fresh, trial, with_gaps
 from tests.toy import toy_grid, toy_sensors
 
@@ -32,7 +32,7 @@ def metered():
     """CIIRL reads 10 of its 27 sensors, and training holds a fifth of its snapshots at a time."""
     with pytest.MonkeyPatch.context() as patch:
         for name in ("_MOST_READ", "_FEWEST_LEADING", "_MOST_LEADING"):
-            patch.setattr(leading, name, 10)
+            patch.setattr(subset, name, 10)
         patch.setattr(samples, "_HELD_VALUES", 2e4)
         return gridinv.train(toy_grid(), sensor_table(SENSORS), exact_grid=True, device="cpu")
 
