@@ -5,7 +5,7 @@ a node's voltage is per unit of its own `base_kv`. Elements refer to nodes by th
 `Grid.nodes`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import sqrt
 from typing import TYPE_CHECKING, Literal
@@ -338,3 +338,9 @@ class Grid:
     def closed(self) -> Flags:
         """The normal switching state."""
         return np.array([switch.closed for switch in self.switches], dtype=bool)
+
+
+def add_hidden_node(nodes: list[Node], node: int) -> int:
+    """Append a hidden node at the same bus and phase as `node`, and give its place."""
+    nodes.append(replace(nodes[node], hidden=True))
+    return len(nodes) - 1

@@ -112,14 +112,6 @@ def broad_load_prior(grid: Grid) -> LoadPrior:
     return _load_prior(grid, _Shape("any load", 1, (0.6, 0.35, 0.3), (0, 0.1, 0.2), 0.12))
 
 
-def lighter(grid: Grid, load_prior: LoadPrior, share: float) -> LoadPrior:
-    """The same with this share of the filed demand, as where ratings stand for loads."""
-    scale = np.ones(grid.layout.size)
-    scale[: grid.layout.q.stop] = 2 * [share if load.role == "demand" else 1 for load in grid.loads]
-    factor = sparse.csr_array(sparse.diags_array(scale) @ load_prior.factor)
-    return LoadPrior(load_prior.name, scale * load_prior.mean, factor, load_prior.weight)
-
-
 def load_sizes(grid: Grid) -> Reals:
     """The apparent power that each load's spread is measured in."""
     sizes = np.array([max(abs(load.power) * load.usual_share, load.rating) for load in grid.loads])

@@ -37,6 +37,7 @@ from gridinv.physics.grid import (
     Source,
     Switch,
     Tap,
+    add_hidden_node,
 )
 from gridinv.physics.network import Network
 from gridinv.physics.response import VoltageResponse
@@ -169,14 +170,10 @@ class _Builder:
                     per_step=step * vm_pu,
                 )
 
-    def _behind(self, node: int) -> int:
-        self.nodes.append(replace(self.nodes[node], hidden=True))
-        return len(self.nodes) - 1
-
     def _source(self, row: Row) -> Source:
         outer, ratio = self.node[row["node"]], given(row["rx_ratio"], _SOURCE_R_OVER_X)
         series = given(row["sk"], _SOURCE_VA) / BASE_VA * hypot(ratio, 1) / complex(ratio, 1)
-        ends, matrix = (self._behind(outer), outer), branches.pi_section(series)
+        ends, matrix = (add_hidden_node(self.nodes, outer), outer), branches.pi_section(series)
         self.branches.append(
             Branch("source_impedance", row["id"], "", ends, ("from", "to"), matrix, (), True)
         )
@@ -205,7 +202,7 @@ class _Builder:
         name, sides = f"{component} {row['id']}", ["from", "to"]
         for k, (bus, closed) in enumerate(ends):
             if not closed or switched or (kind == "line" and not all(on for _, on in ends)):
-                pole = nodes[k], self._behind(nodes[k])
+                pole = nodes[k], add_hidden_node(self.nodes, nodes[k])
                 self.switches.append(Switch(f"{name} at {bus}", (pole,), closed))
                 nodes[k] = pole[1]
         if "tap_pos" in row:
@@ -215,7 +212,7 @@ class _Builder:
             if lowest < highest and branches.tap_volts(row):
                 k = row["tap_side"]
                 step = branches.tap_volts(row) / float(branches.winding_volts(row)[k])
-                outer, nodes[k] = nodes[k], self._behind(nodes[k])
+                outer, nodes[k] = nodes[k], add_hidden_node(self.nodes, nodes[k])
                 poles = ((outer, nodes[k], GROUND),)
                 self.taps.append(Tap(name, poles, 1.0, step, position, lowest, highest))
         rated = tuple(np.nan_to_num(_rated_amperes(row, volts) / 1e3).tolist())

@@ -18,7 +18,18 @@ from gridinv.adapters.opendss.switches import Contacts, find_contacts
 from gridinv.adapters.technology import technology
 from gridinv.errors import GridError, listing
 from gridinv.physics.arrays import Phasors
-from gridinv.physics.grid import GROUND, Branch, Capacitor, Grid, Load, Node, Source, Switch, Tap
+from gridinv.physics.grid import (
+    GROUND,
+    Branch,
+    Capacitor,
+    Grid,
+    Load,
+    Node,
+    Source,
+    Switch,
+    Tap,
+    add_hidden_node,
+)
 from gridinv.physics.network import Network
 from gridinv.physics.powerflow import power_flow
 
@@ -154,11 +165,6 @@ class Reader:
                 self.at[bus, number] = len(self._nodes)
                 self._nodes.append(Node(label, self.bases[bus], phase, "", not shown, position))
 
-    def _behind(self, node: int) -> int:
-        """A new hidden node at the same bus and phase."""
-        self._nodes.append(replace(self._nodes[node], hidden=True))
-        return len(self._nodes) - 1
-
     def _per_unit(self, siemens: Phasors, nodes: list[int]) -> Phasors:
         kv = np.array([self._nodes[node].base_kv for node in nodes])
         return siemens * (kv[:, None] * kv)
@@ -170,7 +176,7 @@ class Reader:
             self._problems.append(
                 f"{element} must lie between its phases and ground. Close it, and remove Bus2."
             )
-        inner = [self._behind(node) for node in outer]
+        inner = [add_hidden_node(self._nodes, node) for node in outer]
         nodes, sides = inner + outer, ("from",) * count + ("to",) * count
         admittance = self._per_unit(element.siemens, nodes)
         label = element.label
@@ -242,7 +248,7 @@ class Reader:
         for contacts in self._contacts.get(element, ()):
             poles = []
             for k in (k for k in contacts.conductors if nodes[k] != GROUND):
-                poles.append((nodes[k], self._behind(nodes[k])))
+                poles.append((nodes[k], add_hidden_node(self._nodes, nodes[k])))
                 nodes[k] = poles[-1][1]
             if poles:
                 self._switches.append(Switch(contacts.name, tuple(poles), contacts.closed))
@@ -266,7 +272,7 @@ class Reader:
             neutral = element.points[terminal[-1]][1] not in levels.PHASES
             common = nodes[terminal[-1]] if neutral else GROUND
             for k in (k for k in terminal if nodes[k] not in (GROUND, common)):
-                poles.append((nodes[k], self._behind(nodes[k]), common))
+                poles.append((nodes[k], add_hidden_node(self._nodes, nodes[k]), common))
                 nodes[k] = poles[-1][1]
             step, reach = (high - low) / count, int(count) // 2
             position = round((ratio - (high + low) / 2) / step)

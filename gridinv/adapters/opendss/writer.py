@@ -77,8 +77,8 @@ class _Writer:
             ohms = pu * self._kv**2
             return (
                 f"New Line.{name} phases={phases} bus1={start} bus2={end} length=1 units=none "
-                f"rmatrix={_triangle(ohms.real)} xmatrix={_triangle(ohms.imag)} "
-                f"cmatrix={_triangle(0 * ohms.real)}"
+                f"rmatrix={lower_triangle(ohms.real)} xmatrix={lower_triangle(ohms.imag)} "
+                f"cmatrix={lower_triangle(0 * ohms.real)}"
             )
         kva = 1e3 * phases * self._kv * branch.rated_ka[0] if branch.rated_ka else _UNRATED_KVA
         percent, kv = 100 * complex(pu[0, 0]) * kva / 1e3 / phases, self.kv(phases)
@@ -102,6 +102,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
-def _triangle(matrix: Reals) -> str:
+def lower_triangle(matrix: Reals) -> str:
+    """A symmetric matrix, as OpenDSS takes it."""
     rows = (" ".join(f"{value:.7g}" for value in row[: k + 1]) for k, row in enumerate(matrix))
     return f"[{' | '.join(rows)}]"

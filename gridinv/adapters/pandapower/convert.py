@@ -26,7 +26,7 @@ from gridinv.adapters.pandapower.tables import (
 )
 from gridinv.adapters.unlisted import with_unlisted_demand
 from gridinv.errors import GridError
-from gridinv.physics.grid import GROUND, Branch, Capacitor, Grid, Node, Switch, Tap
+from gridinv.physics.grid import GROUND, Branch, Capacitor, Grid, Node, Switch, Tap, add_hidden_node
 
 Cell = tuple[str, int, str]
 """A table, an index and a column."""
@@ -129,11 +129,6 @@ class _Builder:
         grid = Grid(name, *parts, switches, taps, capacitors, notes=tuple(self.notes))
         return Conversion(grid, net, tuple(self.switches), (*self.taps, *self.capacitors))
 
-    def _behind(self, node: int) -> int:
-        """A new hidden node at the same bus."""
-        self.nodes.append(replace(self.nodes[node], hidden=True))
-        return len(self.nodes) - 1
-
     def _bus_switch(self, index: int, row: dict[str, Any]) -> None:
         first, second = self.node[row["bus"]], self.node[row["element"]]
         if (z_ohm := number(row, "z_ohm") or 0) > 0:
@@ -141,7 +136,7 @@ class _Builder:
             matrix = (
                 np.array([[1, -1], [-1, 1]]) * self.nodes[first].base_kv ** 2 * abs(z) / z / z_ohm
             )
-            ends = (self._behind(first), second)
+            ends = (add_hidden_node(self.nodes, first), second)
             self.branches.append(
                 Branch("switch", index, name_of(row), ends, SIDES["line"], matrix, conductors=True)
             )
@@ -161,7 +156,7 @@ class _Builder:
         matrix, sides = matrix[np.ix_(kept, kept)], tuple(SIDES[kind][k] for k in kept)
         ends = [self._terminal(element, buses[k]) for k in kept]
         if switched:
-            poles = tuple((end, self._behind(end)) for end in ends)
+            poles = tuple((end, add_hidden_node(self.nodes, end)) for end in ends)
             switch = Switch(name_of(row), poles, row["in_service"])
             self.switches.add((kind, index, "in_service"), switch, f"line {buses[0]}-{buses[1]}")
             ends = [inner for _, inner in poles]
@@ -188,16 +183,16 @@ class _Builder:
         """The node behind the switches at one end of a branch."""
         node = self.node[bus]
         if bus in self.dead:
-            return self._behind(node)
+            return add_hidden_node(self.nodes, node)
         for index, row in self.at_terminal.pop((*element, bus), []):
-            outer, node = node, self._behind(node)
+            outer, node = node, add_hidden_node(self.nodes, node)
             switch = Switch(name_of(row), ((outer, node),), row["closed"])
             place = f"{element[0]} {element[1]} at {bus}"
             self.switches.add(("switch", index, "closed"), switch, place)
         return node
 
     def _tap(self, element: Element, name: str, changer: Changer, outer: int) -> int:
-        inner, suffix = self._behind(outer), " tap2" * (changer.column == "tap2_pos")
+        inner, suffix = add_hidden_node(self.nodes, outer), " tap2" * (changer.column == "tap2_pos")
         travel = int(changer.position), changer.lowest, changer.highest
         tap = Tap(
             name and name + suffix, ((outer, inner, GROUND),), 1.0, changer.step or 0, *travel

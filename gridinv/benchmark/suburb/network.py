@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gridinv.adapters.opendss.circuit import Circuit, Element, open_circuit
+from gridinv.adapters.opendss.writer import lower_triangle
 from gridinv.benchmark.suburb.loads import HALF_HOURS, generated_days
 from gridinv.errors import GridError
 from gridinv.physics.arrays import Phasors, Reals
@@ -85,8 +86,9 @@ class Street:
         """The model as one OpenDSS script. Every home is filed with 1 kW and no solar."""
         cables = (
             f"New Linecode.{name} nphases={len(cable.ohm_km)} units=km "
-            f"rmatrix={_triangle(cable.ohm_km.real)} xmatrix={_triangle(cable.ohm_km.imag)} "
-            f"cmatrix={_triangle(0 * cable.ohm_km.real)}"
+            f"rmatrix={lower_triangle(cable.ohm_km.real)} "
+            f"xmatrix={lower_triangle(cable.ohm_km.imag)} "
+            f"cmatrix={lower_triangle(0 * cable.ohm_km.real)}"
             + (f" normamps={cable.amps:g}" if cable.amps else "")
             for name, cable in self.cables.items()
         )
@@ -103,11 +105,6 @@ class Street:
         start = "Clear", "Set DefaultBaseFrequency=50"
         end = "Set VoltageBases=[{:g} {:g}]".format(*self.bases_kv), "CalcVoltageBases", ""
         return "\n".join([*start, *self.supply, *cables, *lines, *homes, *end])
-
-
-def _triangle(matrix: Reals) -> str:
-    rows = (" ".join(f"{value:.7g}" for value in row[: k + 1]) for k, row in enumerate(matrix))
-    return f"[{' | '.join(rows)}]"
 
 
 def street(homes: int = 60, seed: int = 0, *, single_phase_services: bool = False) -> Street:

@@ -19,7 +19,16 @@ from gridinv.adapters.converters.cgmes.model import Model, Object
 from gridinv.adapters.converters.cgmes.ratings import rated_ka
 from gridinv.adapters.converters.ties import lines_on_loops
 from gridinv.errors import GridError, listing
-from gridinv.physics.grid import GROUND, Branch, Capacitor, Controller, Grid, Switch, Tap
+from gridinv.physics.grid import (
+    GROUND,
+    Branch,
+    Capacitor,
+    Controller,
+    Grid,
+    Switch,
+    Tap,
+    add_hidden_node,
+)
 
 SWITCHES = (
     *("Switch", "Breaker", "Disconnector", "LoadBreakSwitch", "DisconnectingCircuitBreaker"),
@@ -109,10 +118,6 @@ class Wiring:
         self.open_to.setdefault(dialect, []).append(own)
         return dialect in self._dialects
 
-    def _behind(self, node: int) -> int:
-        self.nodes.append(replace(self.nodes[node], hidden=True))
-        return len(self.nodes) - 1
-
     def _on_loops(self, model: Model) -> set[Object]:
         ties, lines, switches, rest, fed = [], {}, [], [], []
         for own in model.equipment:
@@ -140,7 +145,7 @@ class Wiring:
             ends.append(
                 node
                 if terminal in at and connected[terminal] and not switched
-                else self._behind(node)
+                else add_hidden_node(self.nodes, node)
             )
             if terminal in at and ends[-1] != node:
                 poles.append((node, ends[-1]))
@@ -208,7 +213,7 @@ class Wiring:
                     if changer.varies and not fixed_x:
                         self._note("These keep the impedance of their filed tap position", own)
                     name, label = next(names)
-                    poles = ((ends[k], self._behind(ends[k]), GROUND),)
+                    poles = ((ends[k], add_hidden_node(self.nodes, ends[k]), GROUND),)
                     travel = int(changer.position), changer.lowest, changer.highest
                     tap = Tap(name, poles, 1.0, step, *travel)
                     self._taps.append((tap, label or changer.own.id, changer.own))
